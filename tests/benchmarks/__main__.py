@@ -1,0 +1,66 @@
+"""Time converse_loop beside a hand-written boto3 loop, Strands, Pydantic AI and LangChain, against loopback servers.
+
+Every answer and the number of tool runs are checked; the exit status is 1 if any trial fails.
+"""
+
+import argparse
+import compileall
+import json
+import sys
+import time
+from dataclasses import asdict
+from pathlib import Path
+
+from .cases import CASES, ONLY_WHEN_NAMED
+from .processes import ROOT, interleaved, isolate_environment, serving, trial
+from .report import CONTENDERS, describe_machine, draw_chart, markdown
+
+
+def parse_options():
+    parser = argparse.ArgumentParser(
+        prog="python -m tests.benchmarks",
+        description=__doc__,
+        epilog="cases:\n" + "\n".join(f"  {name:12} {function.__doc__}" for name, function in CASES.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("cases", nargs="*", metavar="CASE", help="default: all but " + ", ".join(ONLY_WHEN_NAMED))
+    parser.add_argument("--only", nargs="+", choices=CONTENDERS, default=list(CONTENDERS), help="contenders to run")
+    parser.add_argument("--quick", action="store_true", help="one sample of each, and smaller batches")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here")
+    parser.add_argument("--chart", type=Path, metavar="FILE.svg", help="also draw the side-by-side figures")
+    options = parser.parse_args()
+    if unknown := [name for name in options.cases if name not in CASES]:
+        parser.error(f"no case named {unknown[0]!r}; choose from {', '.join(CASES)}")
+    options.cases = options.cases or [name for name in CASES if name not in ONLY_WHEN_NAMED]
+    return options
+
+
+def compile_bytecode(contenders):
+    """No contender is timed compiling its source, however it was installed."""
+    for folder in ("converse_loop", "tests/benchmarks"):
+        compileall.compile_dir(ROOT / folder, quiet=1)
+    with serving("timing"):
+        interleaved(lambda name: trial("trials.compile_bytecode", contender=name), contenders, 1)
+
+
+def main():
+    options = parse_options()
+    isolate_environment()
+    compile_bytecode(options.only)
+    rows = []
+    for name in options.cases:
+        started = time.monotonic()
+        rows += CASES[name](options)
+        print(f"{name}: {time.monotonic() - started:.0f} s", file=sys.stderr)
+    machine = describe_machine()
+    print(markdown(rows, machine))
+    if options.json:
+        report = {**machine, "quick": options.quick, "rows": [asdict(row) for row in rows]}
+        options.json.write_text(json.dumps(report, indent=2) + "\n")
+    if options.chart:
+        draw_chart(rows, options.chart)
+    return any(None in row.cells.values() for row in rows)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
