@@ -1,0 +1,27 @@
+"""A local Bedrock for tests: scripted replies, the real wire protocol and the service's refusals.
+
+Nothing here imports the rest of converse_loop, so it can judge the library's requests as it judges any other client's.
+"""
+
+from ._bedrock import LocalBedrock
+from ._offline import offline
+from ._recording import record, replay
+from ._request import Request
+from ._steps import Step, call, cut, delay, drop, error, raw, reasoning, reply
+
+__all__ = [
+    "LocalBedrock",
+    "Request",
+    "Step",
+    "call",
+    "cut",
+    "delay",
+    "drop",
+    "error",
+    "offline",
+    "raw",
+    "reasoning",
+    "record",
+    "replay",
+    "reply",
+]

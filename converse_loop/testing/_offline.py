@@ -1,0 +1,130 @@
+"""A script with no model behind it, for trying a loop and its tools without an AWS account."""
+
+import math
+import re
+from collections import deque
+from typing import Any
+
+from ._request import Json, Request, members
+from ._steps import Step, call
+from ._wire import dumps
+
+_FINAL = "final_answer"
+_STOP_WORDS = """a about am an and any are as at be by can could did do does for from get give given has have how i if in
+into is it its me much my of on one or our please return s should show so tell than that the their then there these
+this to us use using was we were what when where which who why will with would you your"""
+_FORMATS = {
+    "date": "2000-01-01",
+    "date-time": "2000-01-01T00:00:00Z",
+    "time": "00:00:00",
+    "duration": "PT0S",
+    "email": "user@example.com",
+    "uri": "https://example.com/",
+    "uuid": "00000000-0000-4000-8000-000000000000",
+}
+_MAX_DEPTH = 12
+
+
+def offline(request: Request) -> Step:
+    """Call the offered tool whose name or description best fits the latest prompt, then report its real result.
+
+    Where no tool fits, say so and list the tools. A `final_answer` tool is called last, with placeholder values.
+    """
+    tools = {spec["name"]: spec for spec in members(request._tools, "toolSpec")}
+    final = tools.pop(_FINAL, None)
+    messages = request["messages"]
+    prompt = " ".join(members(messages[-1]["content"], "text"))
+    if not prompt and (results := members(messages[-1]["content"], "toolResult")):
+        names = {use["toolUseId"]: use["name"] for use in members(messages[-2]["content"], "toolUse")}
+        text = "\n".join(_report(names[result["toolUseId"]], result) for result in results)
+        if _FINAL in names.values():
+            return text  # the same placeholders would fare no better a second time
+    elif best := _best_fit(prompt, list(tools.values())):
+        return call(best["name"], _Arguments(best, prompt).values())
+    else:
+        text = f"No model is answering, and no tool fits this prompt. Tools offered: {', '.join(tools) or 'none'}."
+    return [text, call(_FINAL, _Arguments(final, "").values())] if final else text
+
+
+def _report(name: str, result: Json) -> str:
+    shown = (
+        block["text"] if "text" in block else dumps(block["json"]) if "json" in block else f"[{', '.join(block)}]"
+        for block in result["content"]
+    )
+    return f"{name} {'failed' if result.get('status') == 'error' else 'returned'}: {' '.join(shown)}"
+
+
+def _keywords(text: str) -> set[str]:
+    words = re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text).lower())
+    return {word.removesuffix("s") for word in set(words).difference(_STOP_WORDS.split())}
+
+
+def _best_fit(prompt: str, tools: list[Json]) -> Json | None:
+    wanted = _keywords(prompt)
+
+    def fit(spec: Json) -> int:
+        return 2 * len(wanted & _keywords(spec["name"])) + len(wanted & _keywords(spec.get("description", "")))
+
+    return max(filter(fit, tools), key=fit, default=None)
+
+
+class _Arguments:
+    """A tool's required arguments, taken from the prompt in order and by type, with placeholders for the rest."""
+
+    def __init__(self, spec: Json, prompt: str) -> None:
+        self._root = spec["inputSchema"]["json"]
+        self._words = re.findall(r"\w+(?:[-./@:]\w+)*", prompt)
+        self._numbers = deque(re.findall(r"(?<![\w.-])-?\d+(?:\.\d+)?", prompt))
+        # Quoted text is the likeliest string, then names and ids, then the last word that is not about the tool.
+        about_tool = _keywords(f"{spec['name']} {spec.get('description', '')}")
+        others = [word for word in self._words[1:] if word[0].isdigit() or _keywords(word) - about_tool]
+        named = [word for word in others if not word.isdigit() and not (word.isalpha() and word.islower())]
+        quoted = [text for _, text in re.findall(r"""(?<!\w)(["'])(.+?)\1(?!\w)""", prompt)]
+        self._strings = deque(quoted or named or reversed(others))
+
+    def values(self) -> Any:
+        return self._value(self._root, 0)
+
+    def _value(self, schema: Any, depth: int) -> Any:
+        if not isinstance(schema, dict) or depth > _MAX_DEPTH:
+            return None
+        if "$ref" in schema:
+            target = self._root
+            for key in schema["$ref"].split("/")[1:]:
+                target = target.get(key, {})
+            return self._value(target, depth + 1)
+        if options := schema.get("anyOf") or schema.get("oneOf") or schema.get("allOf"):
+            return self._value(options[0], depth + 1)
+        if choices := ([schema["const"]] if "const" in schema else schema.get("enum")):
+            mentioned = {word.lower() for word in self._words}
+            return next((choice for choice in choices if str(choice).lower() in mentioned), choices[0])
+        kind = schema.get("type", "string")
+        match kind[0] if isinstance(kind, list) else kind:
+            case "object":
+                fields = schema.get("properties", {})
+                return {name: self._value(fields.get(name, {}), depth + 1) for name in schema.get("required", ())}
+            case "array":
+                item = schema.get("items", {})
+                numeric = isinstance(item, dict) and item.get("type") in ("integer", "number")
+                count = max(schema.get("minItems", 0), len(self._numbers) if numeric else bool(self._strings))
+                return [self._value(each, depth + 1) for each in schema.get("prefixItems") or [item] * count]
+            case "integer" | "number":
+                return self._number(schema)
+            case "boolean":
+                return False
+            case "string" if self._strings:
+                return self._strings.popleft()
+            case "string":
+                text = "placeholder".ljust(schema.get("minLength", 0), ".")[: schema.get("maxLength")]
+                return _FORMATS.get(schema.get("format", ""), text)
+        return None
+
+    def _number(self, schema: Json) -> Any:
+        if self._numbers:
+            number = self._numbers.popleft()
+            return float(number) if "." in number else int(number)
+        low = schema.get("minimum", schema.get("exclusiveMinimum", -math.inf) + 1)
+        high = schema.get("maximum", schema.get("exclusiveMaximum", math.inf) - 1)
+        if low > high:  # a range of fractions, such as 0 < x < 1
+            return sum(schema.get(key, 0) for key in ("minimum", "exclusiveMinimum", "maximum", "exclusiveMaximum")) / 2
+        return min(max(0, low), high)
