@@ -10,9 +10,9 @@ from ._steps import Step, call
 from ._wire import dumps
 
 _FINAL = "final_answer"
-_STOP_WORDS = """a about am an and any are as at be by can could did do does for from get give given has have how i if in
-into is it its me much my of on one or our please return s should show so tell than that the their then there these
-this to us use using was we were what when where which who why will with would you your"""
+_STOP_WORDS = """a about am an and any are as at be by can could did do does for from get give given has have how i if
+in into is it its me much my of on one or our please return s should show so tell than that the their then there
+these this to us use using was we were what when where which who why will with would you your"""
 _FORMATS = {
     "date": "2000-01-01",
     "date-time": "2000-01-01T00:00:00Z",
@@ -77,7 +77,7 @@ class _Arguments:
         self._numbers = deque(re.findall(r"(?<![\w.-])-?\d+(?:\.\d+)?", prompt))
         # Quoted text is the likeliest string, then names and ids, then the last word that is not about the tool.
         about_tool = _keywords(f"{spec['name']} {spec.get('description', '')}")
-        others = [word for word in self._words[1:] if word[0].isdigit() or _keywords(word) - about_tool]
+        others = [word for word in self._words[1:] if not word.isalpha() or _keywords(word) - about_tool]
         named = [word for word in others if not word.isdigit() and not (word.isalpha() and word.islower())]
         quoted = [text for _, text in re.findall(r"""(?<!\w)(["'])(.+?)\1(?!\w)""", prompt)]
         self._strings = deque(quoted or named or reversed(others))

@@ -54,6 +54,8 @@ def replay(path: str | os.PathLike[str]) -> LocalBedrock:
         recording = json.loads(Path(path).read_bytes())
         if recording["version"] != _VERSION:
             raise ValueError(f"it has version {recording['version']!r}, and this library reads version {_VERSION}")
+        if not isinstance(recording["exchanges"], list):
+            raise TypeError("its exchanges are not a list")
         return _Replay(path, [({**each["request"]}, _answer(each)) for each in recording["exchanges"]])
     except (ValueError, KeyError, TypeError) as damage:
         reason = f"it lacks the field {damage}" if isinstance(damage, KeyError) else damage
@@ -75,7 +77,7 @@ class _Replay(LocalBedrock):
                 if recorded == sent:
                     return self._unused.pop(n)[1]
             expected = self._unused[0][0] if self._unused else None
-        problem = "is not the next one" if expected else "comes after the last one"
+        problem = "matches none of those left" if expected else "comes after the last one"
         sides = (_readable(side, sort_keys=True).splitlines(keepends=True) if side else [] for side in (expected, sent))
         diff = "".join(difflib.unified_diff(next(sides), next(sides), "recorded", "sent"))
         return fault(f"This request {problem} in {self._path}. If that is intended, record it again.\n{diff}")
@@ -171,19 +173,19 @@ class _RecordedStream:
                 for name, fields in copy.deepcopy(event).items():
                     if name in ("messageStop", "metadata"):
                         self._reply.update(fields)
-                    elif name.startswith("contentBlock"):
-                        self._add(fields["contentBlockIndex"], fields.get("start") or fields.get("delta"))
+                    elif piece := fields.get("start") or fields.get("delta"):
+                        self._add(fields["contentBlockIndex"], piece)
+                    elif use := self._blocks.get(fields.get("contentBlockIndex"), {}).get("toolUse"):
+                        with contextlib.suppress(ValueError):  # broken JSON stays a string, and is replayed as it came
+                            use["input"] = json.loads(use.get("input") or "{}")
                 yield event
 
-    def _add(self, index: int, piece: Json | None) -> None:
-        """Add a block's start or delta to it. No piece means that the block has stopped."""
-        if index not in self._blocks and piece:
+    def _add(self, index: int, piece: Json) -> None:
+        """Add a block's start or delta to it."""
+        if index not in self._blocks:
             self._reply["content"].append(self._blocks.setdefault(index, {}))
-        block = self._blocks.get(index, {})
+        block = self._blocks[index]
         match piece:
-            case None if "toolUse" in block:
-                with contextlib.suppress(ValueError):  # broken JSON stays a string, and is replayed as it came
-                    block["toolUse"]["input"] = json.loads(block["toolUse"].get("input") or "{}")
             case {"citation": citation}:
                 cited = block.setdefault("citationsContent", {"content": [{"text": block.pop("text", "")}]})
                 cited.setdefault("citations", []).append(citation)
@@ -195,7 +197,7 @@ class _RecordedStream:
                 _merge(block, {"reasoningContent": {"reasoningText": {"text": "", **thought}}})
             case {"toolResult": list(content)}:
                 _merge(block, {"toolResult": {"content": content}})
-            case dict():
+            case _:
                 _merge(block, piece)
 
 

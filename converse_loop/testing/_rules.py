@@ -181,13 +181,22 @@ def _structured(request: Request, family: Family) -> Iterator[str]:
     """Strict tools and native structured output, which take a subset of JSON Schema."""
     specs = members(request._tools, "toolSpec")
     schemas = [("strict", spec["inputSchema"]["json"]) for spec in specs if spec.get("strict")]
-    if family.claude and len(schemas) > 20:
-        yield f"{_MODEL}Too many strict tools ({len(schemas)}). The maximum number of strict tools supported is 20."
     if output := request.get("outputConfig", {}).get("textFormat"):
         try:
             schemas.append(("outputConfig", json.loads(output["structure"]["jsonSchema"]["schema"])))
         except ValueError:
             yield "The schema at outputConfig.textFormat.structure.jsonSchema is not valid JSON."
+    objects = [node for _, schema in schemas for node in _subschemas(schema) if node.get("properties")]
+    optional = sum(name not in node.get("required", ()) for node in objects for name in node["properties"])
+    parameters = [value for node in objects for value in node["properties"].values() if isinstance(value, dict)]
+    unions = sum("anyOf" in value or isinstance(value.get("type"), list) for value in parameters)
+    for kind, count, limit in (
+        ("strict tools", sum(field == "strict" for field, _ in schemas), 20),
+        ("optional parameters", optional, 24),
+        ("parameters with union types", unions, 16),
+    ):
+        if family.claude and count > limit:
+            yield f"{_MODEL}Too many {kind} ({count}). The limit is {limit}."
     for field, schema in schemas:
         if field not in family.structured:
             yield _UNSUPPORTED.format(field)
@@ -220,6 +229,8 @@ def _settings(request: Request, family: Family) -> Iterator[str]:
             yield f"{_MODEL}`{name}` is deprecated for this model." if family.claude else _UNSUPPORTED.format(field)
     if (kind := _thinking_config(request).get("type")) in family.refused_thinking:
         yield f'{_MODEL}"thinking.type.{kind}" is not supported for this model.'
+    if kind == "disabled" and (effort := request.get("outputConfig", {}).get("effort")) in ("xhigh", "max"):
+        yield f"{_MODEL}An effort of '{effort}' is not supported when thinking is disabled."
     if family.claude and _thinking(request):
         if config.get("temperature", 1) != 1:
             yield f"{_MODEL}`temperature` may only be set to 1 when thinking is enabled."
@@ -318,7 +329,7 @@ def _reasoning(request: Request, prompt: Prompt) -> Iterator[str]:
                     f"{invalid}. The block is bound to a different conversation. Remove the block, or set "
                     f'`thinking.block_binding.prefix_mismatch_behavior` to "drop_block". The {changed} differs.'
                 )
-    # Adaptive thinking may skip a turn, and within a run of tool calls only the first reply need think.
+    # Adaptive thinking may skip a turn, and within a run of tool calls one reply that thinks is enough.
     if family.claude and thinking.get("type") == "enabled":
         n = len(messages)
         while n >= 2 and members(messages[n - 1]["content"], "toolResult"):

@@ -1,0 +1,104 @@
+"""Record from one local Bedrock, which plays the service, and replay through another."""
+
+import json
+
+import pytest
+from botocore.exceptions import ClientError, ConnectionClosedError
+
+from converse_loop.testing import LocalBedrock, call, cut, drop, error, reasoning, record, replay
+
+
+def ask(text="Hi", *blocks, model="us.anthropic.claude-sonnet-5-5"):
+    return {"modelId": model, "messages": [{"role": "user", "content": [{"text": text}, *blocks]}]}
+
+
+def body(response):
+    return {name: value for name, value in response.items() if name != "ResponseMetadata"}
+
+
+@pytest.fixture
+def path(tmp_path):
+    with record(tmp_path / "new" / "chat.json", LocalBedrock(["東京", "Two"]).client()) as client:
+        client.converse(**ask("One"))
+        client.converse(**ask("Two"))
+    return tmp_path / "new" / "chat.json"
+
+
+def test_a_stream_replays_streamed_or_not(tmp_path):
+    parts = [reasoning("Let me see"), {"reasoningContent": {"redactedContent": b"\xff"}}, "a \ud83d", call("f", n=[1])]
+    request = ask("Look", {"image": {"format": "png", "source": {"bytes": b"\x89PNG"}}})
+    with record(tmp_path / "r.json", LocalBedrock([parts]).client()) as client:
+        events = list(client.converse_stream(**request)["stream"])
+    assert list(replay(tmp_path / "r.json").client().converse_stream(**request)["stream"]) == events
+    expected = LocalBedrock([parts]).client().converse(**request)
+    assert body(replay(tmp_path / "r.json").client().converse(**request)) == body(expected)
+
+
+def test_failures_replay_except_those_with_no_answer(tmp_path):
+    def session(client):
+        with pytest.raises(ClientError, match="ThrottlingException"):
+            client.converse(**ask())
+        with pytest.raises(ClientError, match="internalServerException"):
+            list(client.converse_stream(**ask())["stream"])
+        assert "contentBlockStop" in list(client.converse_stream(**ask())["stream"])[-1]
+
+    steps = [drop(), error("ThrottlingException"), error("InternalServerException", after="Half"), cut("Half")]
+    with record(tmp_path / "r.json", LocalBedrock(steps).client()) as client:
+        with pytest.raises(ConnectionClosedError):
+            client.converse(**ask())
+        session(client)
+    session(replay(tmp_path / "r.json").client())
+
+
+def test_the_file_has_no_credentials_or_account_ids(tmp_path, local_bedrock):
+    request = ask(model="arn:aws:bedrock:us-east-1:123456789012:application-inference-profile/abc")
+    local_bedrock.script(error("AccessDeniedException", "Account 123456789012 may not"), "ok")
+    with record(tmp_path / "r.json") as client:
+        assert client.meta.region_name == "us-east-1"
+        with pytest.raises(client.exceptions.AccessDeniedException):
+            client.converse(**request)
+        client.converse(**request)
+    text = (tmp_path / "r.json").read_text()
+    assert not any(secret in text for secret in ("123456789012", "testing", "x-amz", "RequestId"))
+    with pytest.raises(ClientError, match="Account 000000000000 may not"):
+        replay(tmp_path / "r.json").client().converse(**request)
+
+
+def test_requests_match_once_each_in_any_order_and_others_get_a_diff(path):
+    client = replay(path).client()
+    assert client.converse(**ask("Two"))["output"]["message"]["content"] == [{"text": "Two"}]
+    with pytest.raises(ClientError, match=r'(?s)LocalBedrockError.*\n- +"text": "One"\n\+ +"text": "Won"'):
+        client.converse(**ask("Won"))
+    client.converse(**ask("One"))
+    with pytest.raises(ClientError, match="comes after the last one"):
+        client.converse(**ask("One"))
+
+
+def test_an_early_failure_keeps_the_old_recording(path):
+    before = path.read_bytes()
+    with pytest.raises(ConnectionClosedError), record(path, LocalBedrock([drop()]).client()) as client:
+        client.converse(**ask())
+    assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_file_saved_on_windows_reads_the_same(path, encoding):
+    text = path.read_text("utf-8")
+    assert "東京" in text
+    path.write_text(text, encoding, newline="\r\n")
+    assert replay(path).client().converse(**ask("One"))["output"]["message"]["content"] == [{"text": "東京"}]
+
+
+@pytest.mark.parametrize(
+    ("damage", "reason"),
+    [
+        (lambda text: text[:100], "line"),
+        (lambda text: text.replace('"version": 1', '"version": 2'), "version 2"),
+        (lambda text: text.replace('"reply"', '"answer"'), "lacks the field 'reply'"),
+        (lambda text: json.dumps([text]), "Record it again"),
+    ],
+)
+def test_a_damaged_file_is_a_clear_error(path, damage, reason):
+    path.write_text(damage(path.read_text("utf-8")), "utf-8")
+    with pytest.raises(ValueError, match=f"Can't replay .*chat.json: .*{reason}"):
+        replay(path)
