@@ -1,0 +1,99 @@
+"""The library's own errors. Bedrock's stay botocore's `ClientError`.
+
+Whatever exception ends a run, ours or not, gets a `result` attribute: the run so far, with a history that can go on.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ._result import Result
+
+
+class ConverseLoopError(Exception):
+    """The base of every error that this library defines."""
+
+    result: Result[Any]
+
+
+class UsageError(ConverseLoopError, ValueError):
+    """The caller passed something that cannot work."""
+
+
+class ToolDefinitionError(UsageError, TypeError):
+    """A tool cannot be offered to Bedrock as it is declared."""
+
+
+class RequestConflict(UsageError):
+    """A request id was used again with another prompt."""
+
+
+class MissingExtra(ConverseLoopError, ImportError):
+    """A feature needs an optional dependency that is not installed."""
+
+    @classmethod
+    def named(cls, extra: str) -> MissingExtra:
+        return cls(f"This needs the extra '{extra}'. Install converse-loop again, as converse-loop[{extra}].")
+
+
+class ToolError(ConverseLoopError):
+    """Raise this in a tool for an intended failure. The model gets the message alone, and no traceback is logged."""
+
+
+class BadCall(ToolError, ValueError):
+    """A call names no offered tool, or its arguments do not fit."""
+
+
+class BadReply(ConverseLoopError):
+    """Bedrock answered, but not with a whole reply."""
+
+
+class LimitExceeded(ConverseLoopError, RuntimeError):
+    """A run reached one of its limits. `result` holds the run so far."""
+
+    stop_reason = "limit"
+
+
+class MaxTurnsExceeded(LimitExceeded):
+    stop_reason = "max_turns"
+
+
+class MaxToolCallsExceeded(LimitExceeded):
+    stop_reason = "max_tool_calls"
+
+
+class TokenBudgetExceeded(LimitExceeded):
+    stop_reason = "token_budget"
+
+
+class CostBudgetExceeded(LimitExceeded):
+    stop_reason = "cost_budget"
+
+
+class InvalidOutput(LimitExceeded):
+    """The model kept giving answers that do not fit the `output` type."""
+
+    stop_reason = "invalid_output"
+
+
+class ContextOverflow(LimitExceeded):
+    """The prompt does not fit the model's context window, even with the rest of the history left out."""
+
+    stop_reason = "context_overflow"
+
+
+class SessionError(ConverseLoopError):
+    """A session could not be opened, read or written."""
+
+
+class SessionBusy(SessionError):
+    """Another run holds the session. Nothing was called or written; try again later."""
+
+
+class LeaseLost(SessionBusy):
+    """Another run took the session over, so this one may neither write nor start a tool."""
+
+
+class BatchStopped(ConverseLoopError):
+    """The batch ended before this row did. With a journal, running it again goes on from here."""
