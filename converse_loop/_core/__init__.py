@@ -1,0 +1,1 @@
+"""The loop as pure logic: no I/O, clock or threads."""
