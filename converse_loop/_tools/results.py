@@ -1,0 +1,65 @@
+"""What a tool returned or raised, as content that any model can read."""
+
+import logging
+from contextvars import ContextVar
+from typing import Any
+
+from .._json import base64_text, compact, valid_text
+from .._media import MEDIA, attachment, sniff
+from .._messages import Part, log, shorten
+from ..errors import ToolError
+
+MAX_RESULT_CHARS = 50_000
+
+private_logs = ContextVar("private_logs", default=False)
+"""While true, a failure is logged without its message or traceback, which may hold a caller's data."""
+
+
+def content_of(value: Any, limit: int) -> list[Part]:
+    """Strings as they are, images and documents as their blocks, and the rest as JSON."""
+    items = value if isinstance(value, list | tuple) and any(map(_is_media, value)) else [value]
+    blocks = []
+    for item in items:
+        if _is_media(item):
+            blocks.append(attachment(item) if isinstance(item, bytes) else item)
+        else:
+            text = _text(item["text"] if items is value and isinstance(item, dict) and [*item] == ["text"] else item)
+            blocks.append({"text": shorten(text, limit)})
+            limit = max(limit - len(text), 0)
+    return blocks
+
+
+def failure_of(name: str, error: BaseException, limit: int) -> list[Part]:
+    """Log a tool's failure, and describe it for the model."""
+    try:
+        message = str(error).strip()
+    except Exception:
+        message = ""
+    intended, kind = isinstance(error, ToolError), type(error).__name__
+    text = message if intended and message else f"{kind}: {message}".removesuffix(": ")
+    level = logging.WARNING if intended else logging.ERROR
+    if private_logs.get() and not log.isEnabledFor(logging.DEBUG):
+        log.log(level, "Tool %r failed with %s", name, kind)
+    else:
+        log.log(level, "Tool %r failed: %r", name, text[:500], exc_info=None if intended else error)
+    return [{"text": shorten(valid_text(text), limit)}]
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, bytes):
+        try:
+            return value.decode()
+        except UnicodeDecodeError:
+            return f"[{len(value):,} bytes, in base64] {base64_text(value)}"
+    return valid_text(str.__str__(value)) if isinstance(value, str) else compact(value)
+
+
+def _is_media(value: Any) -> bool:
+    """Only real bytes count, so that JSON from a stranger can never pass for a block that points into S3."""
+    if isinstance(value, bytes):
+        return sniff(value) is not None
+    if not (isinstance(value, dict) and len(value) == 1):
+        return False
+    ((kind, body),) = value.items()
+    source = body.get("source") if kind in MEDIA and isinstance(body, dict) else None
+    return isinstance(source, dict) and isinstance(source.get("bytes"), bytes)

@@ -1,0 +1,138 @@
+"""JSON Schemas, in the form that every model family accepts."""
+
+import json
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from .._json import plain
+
+Schema: TypeAlias = dict[str, Any]
+
+MAX_NODES = 20_000  # References can multiply without bound when they are inlined.
+_UNIONS = ("anyOf", "oneOf", "allOf")
+_ONE = ("items", "additionalProperties", "not", "if", "then", "else", "contains", "propertyNames")
+_MANY = (*_UNIONS, "prefixItems", "items")
+_NAMED = ("properties", "patternProperties")
+_NOISE = ("title", "$defs", "definitions", "$schema", "$id", "discriminator")
+_NOT_STRICT = (
+    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
+    *("minItems", "maxItems", "uniqueItems", "contains", "pattern", "format", "default"),
+)
+
+
+def _map_children(schema: Schema, change: Callable[[Schema], Schema]) -> Schema:
+    def child(value: Any) -> Any:
+        return change(value) if isinstance(value, dict) else value
+
+    changed = {}
+    for key, value in schema.items():
+        if key in _NAMED:
+            value = {name: child(item) for name, item in (value or {}).items()}
+        elif key in _MANY and isinstance(value, list):
+            value = [child(item) for item in value]
+        elif key in _ONE:
+            value = child(value)
+        changed[key] = value
+    return changed
+
+
+def inline(root: Schema, *, allow_recursion: bool = False) -> Schema:
+    """`root` without references or titles. Recursion is a ValueError or, if allowed, becomes "any value"."""
+    nodes = 0
+
+    def expand(schema: Schema, path: tuple[str, ...]) -> Schema:
+        nonlocal nodes
+        if (nodes := nodes + 1) > MAX_NODES:
+            raise ValueError(f"its schema has more than {MAX_NODES:,} parts")
+        rest = {key: value for key, value in schema.items() if key not in _NOISE and key != "$ref"}
+        if (reference := schema.get("$ref")) is None:
+            return _map_children(rest, lambda child: expand(child, path))
+        if reference not in path:
+            return expand(_resolve(root, reference) | rest, (*path, reference))
+        if not allow_recursion:
+            raise ValueError(f"its schema is recursive ({reference}), which some models refuse")
+        return {"description": f"Another {reference.rpartition('/')[2]}, of the same form."}
+
+    return expand(plain(root), ())
+
+
+def _resolve(root: Schema, reference: str) -> Schema:
+    start, *steps = reference.split("/")
+    found: Any = root if start == "#" else None
+    for step in steps:
+        step = step.replace("~1", "/").replace("~0", "~")
+        found = dict(enumerate(found)).get(int(step)) if isinstance(found, list) else (found or {}).get(step)
+    if not isinstance(found, dict):
+        raise ValueError(f"its schema refers to {reference!r}, which is not in it")
+    return dict(plain(found))
+
+
+def object_root(schema: Schema) -> Schema:
+    """An inlined schema with only the root keys that every family takes. A union at the root is flattened."""
+    if schema.get("type", "object") != "object":
+        raise ValueError(f"its schema must describe an object, not {schema['type']!r}")
+    properties, required = dict(schema.get("properties", {})), list(schema.get("required") or ())
+    for keyword in _UNIONS:
+        branches = [object_root(branch) for branch in schema.get(keyword, ())]
+        for branch in branches:
+            for name, new in branch["properties"].items():
+                old = properties.get(name, new)
+                properties[name] = new if old == new else {"anyOf": [old, new]}
+        holds = any if keyword == "allOf" else all
+        required += [n for n in properties if branches and holds(n in b.get("required", ()) for b in branches)]
+    root: Schema = {"type": "object", "properties": properties}
+    return root | {"required": list(dict.fromkeys(required))} if required else root
+
+
+def strict(schema: Schema) -> Schema:
+    """An inlined schema for native structured output, or a ValueError if that cannot express it.
+
+    Constraints that Bedrock refuses move into the description. Validation still enforces them.
+    """
+    if "oneOf" in schema:
+        schema = {"anyOf" if key == "oneOf" else key: value for key, value in schema.items()}
+    open_ended = schema.get("type") == "object" and (schema.get("additionalProperties") or "properties" not in schema)
+    if open_ended or "prefixItems" in schema or not schema.keys() & {"type", "anyOf", "enum", "const"}:
+        raise ValueError("not a closed schema")
+    kept = _map_children({key: value for key, value in schema.items() if key not in _NOT_STRICT}, strict)
+    if moved := {key: schema[key] for key in _NOT_STRICT if key in schema}:
+        kept["description"] = f"{schema.get('description', '')} {json.dumps(moved)}".strip()
+    return kept | {"additionalProperties": False} if schema.get("type") == "object" else kept
+
+
+def decode_nested(value: Any, schema: Any) -> Any:
+    """A copy of `value` with JSON decoded where a model sent it as a string and the schema allows no string."""
+    branches = _branches(schema)
+    if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
+        kinds = {kind for branch in branches for kind in _types(branch)}
+        if kinds & {"array", "object"} and not kinds & {"string", None}:
+            try:
+                value = json.loads(value)
+            except (ValueError, RecursionError):
+                return value
+    if isinstance(value, dict):
+        return {key: _decode_child(item, [_property(b, key) for b in branches]) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_decode_child(item, [branch.get("items") for branch in branches]) for item in value]
+    return value
+
+
+def _decode_child(value: Any, schemas: list[Any]) -> Any:
+    known = [schema for schema in schemas if isinstance(schema, dict)]
+    return decode_nested(value, {"anyOf": known}) if known and isinstance(value, str | dict | list) else value
+
+
+def _property(schema: Schema, name: str) -> Any:
+    return schema.get("properties", {}).get(name, schema.get("additionalProperties"))
+
+
+def _branches(schema: Any) -> list[Schema]:
+    if not isinstance(schema, dict):
+        return [{}]
+    nested = [leaf for keyword in _UNIONS for branch in schema.get(keyword, ()) for leaf in _branches(branch)]
+    return [schema, *nested] if "type" in schema or not nested else nested
+
+
+def _types(schema: Schema) -> list[str | None]:
+    kind = schema.get("type")
+    return kind if isinstance(kind, list) else [kind]
