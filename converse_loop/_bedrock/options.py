@@ -1,0 +1,76 @@
+"""The options that shape a request, as `chat` and `Loop` take them."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from ..errors import UsageError
+
+REQUEST_FIELDS = (
+    *("inferenceConfig", "toolConfig", "outputConfig", "guardrailConfig", "promptVariables", "requestMetadata"),
+    *("additionalModelRequestFields", "additionalModelResponseFieldPaths", "performanceConfig", "serviceTier"),
+    "projectIdentifier",
+)
+EFFORT_BUDGETS = {"low": 1024, "medium": 4096, "high": 16_384, "xhigh": 24_576, "max": 24_576}
+_OTHER_NAMES = {"top_p": "inferenceConfig={'topP': ...}", "topP": "inferenceConfig={'topP': ...}"}
+
+
+@dataclass(frozen=True)
+class Options:
+    model: str | None = None
+    client: Any = None
+    region: str | None = None
+    family: str | None = None
+    fallback: Any = ()
+    system: str | Sequence[str | Mapping[str, Any]] | None = None
+    max_tokens: int | None = None
+    temperature: float | None = None
+    stop_sequences: Sequence[str] | None = None
+    tool_choice: str | Mapping[str, Any] | None = None
+    thinking: bool | int | str | Mapping[str, Any] | None = None
+    cache: bool | str = True
+    max_retry_wait: float = 90.0
+    request: Mapping[str, Any] = field(default_factory=dict)
+    """Converse's own fields."""
+
+    @classmethod
+    def parse(cls, given: Mapping[str, Any], others: Collection[str] = ()) -> "Options":
+        """`others` are the caller's own option names, to be suggested too."""
+        given = {"model" if name == "modelId" else name: value for name, value in given.items() if value is not None}
+        if unknown := given.keys() - _NAMES - set(REQUEST_FIELDS):
+            raise _unknown_option(min(unknown), others)
+        request = {name: given.pop(name) for name in REQUEST_FIELDS if name in given}
+        return cls(**given, request=request)
+
+    def __post_init__(self) -> None:
+        if self.cache not in (True, False, "5m", "1h"):
+            raise UsageError(f"cache is True, False or '1h', not {self.cache!r}.")
+        if isinstance(self.thinking, str) and self.thinking not in EFFORT_BUDGETS:
+            raise UsageError(
+                f"thinking is a bool, a token budget or one of {list(EFFORT_BUDGETS)}, not {self.thinking!r}."
+            )
+        if self.max_tokens is not None and not (isinstance(self.max_tokens, int) and self.max_tokens > 0):
+            raise UsageError(f"max_tokens is a whole number above 0, not {self.max_tokens!r}.")
+
+    @property
+    def choice(self) -> Mapping[str, Any]:
+        """`tool_choice` in Converse's form, with `{"none": {}}` added."""
+        choice = self.tool_choice or self.request.get("toolConfig", {}).get("toolChoice") or "auto"
+        if isinstance(choice, str):
+            return {choice: {}} if choice in ("auto", "any", "none") else {"tool": {"name": choice}}
+        if len(choice) != 1 or not choice.keys() <= {"auto", "any", "none", "tool"}:
+            raise UsageError(f"tool_choice is 'auto', 'any', 'none', a tool's name or Converse's dict, not {choice!r}.")
+        return choice
+
+
+_NAMES = {item.name for item in fields(Options)} - {"request"}
+
+
+def _unknown_option(name: str, others: Collection[str]) -> TypeError:
+    import difflib
+
+    known = [*sorted(_NAMES), *others, *REQUEST_FIELDS]
+    close = _OTHER_NAMES.get(name) or next(iter(difflib.get_close_matches(name, known, 1)), None)
+    return TypeError(
+        f"Unknown option {name!r}. " + (f"Did you mean {close}?" if close else f"Use: {', '.join(known)}.")
+    )

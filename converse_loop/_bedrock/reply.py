@@ -1,0 +1,37 @@
+"""From Converse's response to a reply."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from .._messages import Reply, StoppedParts, is_call, text_of
+from ..errors import BadReply
+
+
+def read_reply(response: Mapping[str, Any], model: str) -> Reply:
+    """Raises BadReply for a 200 that is no reply, such as a proxy's page."""
+    if "stopReason" not in response:
+        raise BadReply("Bedrock's answer held no complete reply.")
+    parts = response.get("output", {}).get("message", {}).get("content", [])
+    reason, usage = response["stopReason"], response.get("usage", {})
+    has_calls = any(map(is_call, parts))
+    if reason in ("end_turn", "tool_use"):
+        reason = "tool_use" if has_calls else "end_turn"
+    elif has_calls or reason == "guardrail_intervened":
+        parts = StoppedParts(parts)
+        parts.stop_reason = reason
+        parts.input_blocked = reason == "guardrail_intervened" and _input_blocked(response)
+    metadata = {key: value for key, value in response.items() if key not in ("output", "usage", "ResponseMetadata")}
+    metadata |= {"modelId": model, "requestId": response.get("ResponseMetadata", {}).get("RequestId")}
+    return {"parts": parts, "stop_reason": reason, "text": text_of(parts), "usage": usage, "metadata": metadata}
+
+
+def _input_blocked(response: Mapping[str, Any]) -> bool:
+    if trace := response.get("trace", {}).get("guardrail"):
+        return _blocks(trace.get("inputAssessment"))
+    return bool(response.get("usage", {}).get("outputTokens") == 0)  # Blocked input never reaches the model.
+
+
+def _blocks(assessment: Any) -> bool:
+    if isinstance(assessment, dict):
+        return assessment.get("action") == "BLOCKED" or any(map(_blocks, assessment.values()))
+    return isinstance(assessment, list) and any(map(_blocks, assessment))
