@@ -1,0 +1,139 @@
+"""Sessions in one SQLite file."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Self
+
+from ..errors import SessionBusy, SessionError
+from ._format import VERSION
+from ._store import SessionStore, busy, lost
+
+if TYPE_CHECKING:
+    import sqlite3
+
+_APPLICATION_ID = 0x434C4F50  # "CLOP"
+_SCHEMA = (
+    "CREATE TABLE sessions (id TEXT PRIMARY KEY, owner TEXT, until REAL NOT NULL, expires REAL) WITHOUT ROWID",
+    "CREATE INDEX expiring ON sessions (expires) WHERE expires IS NOT NULL",
+    "CREATE TABLE records (session TEXT, name TEXT, value BLOB NOT NULL, PRIMARY KEY (session, name))",
+    f"PRAGMA application_id = {_APPLICATION_ID}",
+    f"PRAGMA user_version = {VERSION}",
+)
+
+
+class SQLiteSessions(SessionStore):
+    """For the threads and processes of one machine. The file is made private to its owner.
+
+    Args:
+        path: The file, which is created if need be.
+        ttl: Seconds after its last write at which a session is deleted. By default sessions stay.
+        exclusive: Lock other processes out until `close`. Leases that a killed process left behind are then void.
+    """
+
+    def __init__(self, path: str | os.PathLike[str], *, ttl: float | None = None, exclusive: bool = False) -> None:
+        import sqlite3
+
+        self.path, self._ttl, self._lock = os.fspath(path), ttl, threading.Lock()
+        if self.path != ":memory:":
+            with suppress(FileExistsError):
+                os.close(os.open(self.path, os.O_CREAT | os.O_EXCL, 0o600))
+        self._db = sqlite3.connect(self.path, 0 if exclusive else 30, isolation_level=None, check_same_thread=False)
+        try:
+            self._prepare(exclusive)
+        except BaseException:
+            self._db.close()
+            raise
+
+    def _prepare(self, exclusive: bool) -> None:
+        with self._using() as db:
+            db.execute(f"PRAGMA locking_mode = {'EXCLUSIVE' if exclusive else 'NORMAL'}")
+            db.execute("PRAGMA secure_delete = FAST")
+        with self._using("BEGIN EXCLUSIVE") as db:
+            kind, version = (db.execute(f"PRAGMA {name}").fetchone()[0] for name in ("application_id", "user_version"))
+            if not db.execute("SELECT 1 FROM sqlite_master").fetchone():
+                with suppress(OSError):  # An empty file that someone else made, or no file at all.
+                    os.chmod(self.path, 0o600)
+                for statement in _SCHEMA:
+                    db.execute(statement)
+            elif kind != _APPLICATION_ID:
+                raise SessionError(f"{self.path} is another program's database. Choose another file.")
+            elif version != VERSION:
+                raise SessionError(f"{self.path} has format {version}. Upgrade converse-loop to open it.")
+            if exclusive:
+                db.execute("UPDATE sessions SET owner = NULL, until = 0 WHERE owner IS NOT NULL")
+        with suppress(SessionBusy), self._using() as db:  # Another process may be switching it this very moment.
+            db.execute("PRAGMA journal_mode = WAL")
+
+    @contextmanager
+    def _using(self, begin: str | None = None) -> Iterator[sqlite3.Connection]:
+        with self._lock:
+            try:
+                with self._db as db:
+                    if begin:
+                        db.execute(begin)
+                    yield db
+            except self._db.Error as error:
+                if getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY"):
+                    raise SessionBusy(f"Another process is using {self.path}.") from error
+                raise SessionError(f"{self.path} cannot be used for sessions: {error}.") from error
+
+    def acquire(self, session: str, owner: str, seconds: float) -> None:
+        with self._using("BEGIN IMMEDIATE") as db:
+            self._take(db, session, owner, seconds)
+
+    def _take(self, db: sqlite3.Connection, session: str, owner: str, seconds: float) -> None:
+        now = time.time()
+        for (expired,) in db.execute("SELECT id FROM sessions WHERE expires < ? AND until < ?", (now, now)).fetchall():
+            self._remove(db, expired)
+        taken = db.execute(
+            "INSERT INTO sessions VALUES (?, ?, ?, NULL) "
+            "ON CONFLICT DO UPDATE SET owner = excluded.owner, until = excluded.until WHERE until <= ?",
+            (session, owner, now + seconds, now),
+        )
+        if not taken.rowcount:
+            raise busy()
+
+    def write(self, session: str, owner: str, records: Mapping[str, bytes], seconds: float | None = None) -> None:
+        with self._using("BEGIN IMMEDIATE") as db:
+            now = time.time()
+            until = None if seconds is None else seconds and now + seconds
+            held = db.execute(
+                "UPDATE sessions SET owner = ?, until = coalesce(?, until), expires = ? WHERE id = ? AND owner = ?",
+                (None if seconds == 0 else owner, until, self._ttl and now + self._ttl, session, owner),
+            )
+            if not held.rowcount:
+                raise lost()
+            db.executemany("REPLACE INTO records VALUES (?, ?, ?)", [(session, *item) for item in records.items()])
+
+    def read(self, session: str, prefix: str) -> dict[str, bytes]:
+        with self._using() as db:
+            rows = db.execute(
+                "SELECT name, value FROM records JOIN sessions ON id = session WHERE session = :session "
+                "AND name >= :prefix AND name < :prefix || '~' AND (expires IS NULL OR max(expires, until) >= :now)",
+                {"session": session, "prefix": prefix, "now": time.time()},
+            )
+            return dict(rows.fetchall())
+
+    def delete(self, session: str) -> None:
+        with self._using("BEGIN IMMEDIATE") as db:
+            self._take(db, session, "", 0)
+            self._remove(db, session)
+
+    def _remove(self, db: sqlite3.Connection, session: str) -> None:
+        db.execute("DELETE FROM records WHERE session = ?", (session,))
+        db.execute("DELETE FROM sessions WHERE id = ?", (session,))
+
+    def close(self) -> None:
+        with self._lock:
+            self._db.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
