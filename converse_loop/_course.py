@@ -1,0 +1,135 @@
+"""The course's functions, on plain Converse dicts."""
+
+import inspect
+import os
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from ._core.state import Ledger, State
+from ._core.steps import Answer, Limits, next_step
+from ._drivers.calls import Calls
+from ._drivers.model import Model
+from ._drivers.threads import spawn_async
+from ._drivers.tracing import Span
+from ._drivers.waiting import Pace, block_on
+from ._loop import Loop, plan
+from ._media import Content, to_messages, to_parts
+from ._messages import Call, Message, Part, Reply, StoppedParts, append_reply, parts_of, text_of
+from ._result import Result
+from ._tools.results import MAX_RESULT_CHARS
+from ._tools.signature import ToolContext
+from ._tools.toolbox import TOOLS, Toolbox, Tools
+from .errors import BadCall, UsageError
+from .events import Event, TurnEnd
+
+_NOBODY_TO_ASK = "There was nobody to ask."
+
+
+class Conversation(list[Message]):
+    """The messages, and how the run that made them ended."""
+
+    def __init__(self, result: Result[Any]) -> None:
+        super().__init__(result.messages)
+        self.stop_reason, self.text, self.usage = result.stop_reason, result.text, result.usage
+        self.pending, self.output = result.pending, result.output
+
+
+def chat(messages: list[Message], tools: Tools | None = None, system: Any = None, **options: Any) -> Reply:
+    """Ask the model once. The request is repaired and retried as `Loop` would; `messages` is not modified."""
+    toolbox = Toolbox(tools or (), None, options.get("toolConfig"))
+    model = Model(plan({"system": system, **options}, toolbox), Pace())
+    if not (history := to_messages(messages)):
+        raise UsageError("There are no messages. Add one with add_user_message(messages, ...).")
+    model.span = Span.root(content=False)
+    # A forced tool_choice would keep a hand-written loop calling tools for ever.
+    answering = any("toolResult" in part for part in parts_of(history[-1]))
+    return block_on(model.ask(history, first_turn=not answering))[0]
+
+
+def add_user_message(messages: list[Message], content: Content) -> None:
+    """Append a string or a list of parts. An empty list adds nothing."""
+    if parts := to_parts(content):
+        messages.append({"role": "user", "content": parts})
+
+
+def add_assistant_message(messages: list[Message], content: Content | Mapping[str, Any]) -> None:
+    """Append a string, a list of parts, or what `chat` returned. An empty reply adds nothing."""
+    parts = _parts(content) if isinstance(content, Mapping) else content
+    append_reply(messages, parts if isinstance(parts, StoppedParts) else to_parts(parts))
+
+
+def text_from_message(message: Mapping[str, Any]) -> str:
+    """The text parts of a message, or of what `chat` returned, joined by newlines."""
+    return text_of(_parts(message))
+
+
+def run_tool(name: str, tool_input: Mapping[str, Any], *, tools: Tools | None = None) -> Any:
+    """Call one tool and return its raw value. An unknown name or bad arguments are a ValueError."""
+    arguments = dict(tool_input) if isinstance(tool_input, Mapping) else tool_input
+    checked = _toolbox(tools).check(Call(0, "", name, arguments))
+    if checked.needs_approval:
+        raise BadCall(f"The tool {name!r} needs approval. Run it through a Loop, which can pause for that.")
+    value = checked.call(ToolContext(idempotency_key=os.urandom(16).hex()))
+    return spawn_async(value, None).result() if inspect.iscoroutine(value) else value
+
+
+def run_tools(parts: Iterable[Part] | Mapping[str, Any], *, tools: Tools | None = None) -> list[Part]:
+    """One `toolResult` part for each call, in call order.
+
+    A call from a reply that was cut short gets an error result and does not run. So does one that needs approval.
+    """
+    parts = _parts(parts) if isinstance(parts, Mapping) else parts
+    stop_reason = parts.stop_reason if isinstance(parts, StoppedParts) else "tool_use"
+    state = State([{"role": "assistant", "content": list(parts)}], Ledger(os.urandom(8).hex(), stop_reason=stop_reason))
+    if not state.calls:
+        return []
+    checked = list(map(_toolbox(tools).check, state.calls))
+    state.ledger.decisions = {str(i): _NOBODY_TO_ASK for i, call in enumerate(checked) if call.needs_approval}
+    if isinstance(step := next_step(state, Limits(max_tool_calls=None), checked), Answer):
+        block_on(Calls(state, Pace(), None, None, MAX_RESULT_CHARS, Span.root(content=False)).answer(step, checked))
+    state.close_calls()
+    return parts_of(state.messages[-1])
+
+
+def run_conversation(
+    messages: list[Message],
+    tools: Tools | None = None,
+    max_turns: int = 10,
+    *,
+    on_text: Callable[[str], object] | None = None,
+    **options: Any,
+) -> Conversation:
+    """Run the loop on `messages`, which is extended in place, even when this raises.
+
+    `tools=None` offers everything in `TOOLS`. `on_text` is given each turn's text. The other options are `Loop`'s,
+    and its run's `approvals`, `timeout` and `context`.
+    """
+    if not isinstance(messages, list):
+        raise UsageError("run_conversation takes a list of messages. Start one with add_user_message(messages, ...).")
+    also = options.pop("on_event", None)
+
+    def on_event(event: Event) -> None:
+        if on_text and isinstance(event, TurnEnd) and event.text:
+            on_text(event.text)
+        if also:
+            also(event)
+
+    run: Any = {name: options.pop(name) for name in ("approvals", "timeout", "context") if name in options}
+    toolbox = Toolbox(TOOLS if tools is None else tools, options.pop("registry", None), options.get("toolConfig"))
+    loop = Loop(tools=toolbox, max_turns=max_turns, on_event=on_event, **options)
+    try:
+        result = loop.run(messages, **run)
+    except BaseException as error:
+        if (so_far := getattr(error, "result", None)) and so_far.messages:
+            messages[:] = so_far.messages
+        raise
+    messages[:] = result.messages
+    return Conversation(result)
+
+
+def _parts(message: Mapping[str, Any]) -> list[Part]:
+    return message["parts"] if "parts" in message else parts_of(message)
+
+
+def _toolbox(tools: Tools | None) -> Toolbox:
+    return Toolbox(TOOLS if tools is None else tools)

@@ -1,0 +1,79 @@
+"""Background work. The threads are daemons, so that a call that was given up on never delays exit."""
+
+from __future__ import annotations
+
+import os
+import queue
+import threading
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
+from contextvars import copy_context
+from typing import TYPE_CHECKING, Any, TypeVar
+
+if TYPE_CHECKING:
+    import asyncio
+
+T = TypeVar("T")
+_IDLE_SECONDS = 60
+
+
+class _Pool:
+    """It grows without limit, because a shared limit would silently cap how many runs are in flight."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self._jobs: queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]]] = queue.SimpleQueue()
+        self._idle = threading.Semaphore(0)
+        self._lock = threading.Lock()
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._loop_thread: threading.Thread | None = None
+
+    def spawn(self, function: Callable[[], T]) -> Future[T]:
+        """Run a function on another thread, with a copy of the caller's context variables."""
+        future: Future[T] = Future()
+        context = copy_context()
+        self._jobs.put((future, lambda: context.run(function)))
+        if not self._idle.acquire(blocking=False):
+            threading.Thread(target=self._work, name="converse-loop", daemon=True).start()
+        return future
+
+    def _work(self) -> None:
+        while True:
+            try:
+                self._finish(*self._jobs.get(timeout=_IDLE_SECONDS))
+            except queue.Empty:
+                if self._idle.acquire(blocking=False):
+                    return
+
+    def _finish(self, future: Future[Any], function: Callable[[], Any]) -> None:
+        if not future.set_running_or_notify_cancel():
+            self._idle.release()
+            return
+        settle: Callable[[Any], None]
+        try:
+            settle, value = future.set_result, function()
+        except BaseException as error:
+            settle, value = future.set_exception, error
+        self._idle.release()  # Before the waiter wakes, so that its next job finds this thread.
+        settle(value)
+
+    def spawn_async(self, coroutine: Coroutine[Any, Any, T], loop: asyncio.AbstractEventLoop | None) -> Future[T]:
+        """Run a coroutine on `loop` or else on our own, which lasts, so that a tool's async clients stay usable."""
+        import asyncio
+
+        if loop is None and threading.current_thread() is self._loop_thread:  # A sync run inside an async tool.
+            return self.spawn(lambda: asyncio.run(coroutine))
+        with self._lock:
+            if loop is None and self._loop is None:
+                self._loop = asyncio.new_event_loop()
+                self._loop_thread = threading.Thread(target=self._loop.run_forever, name="converse-loop", daemon=True)
+                self._loop_thread.start()
+        return asyncio.run_coroutine_threadsafe(coroutine, loop or self._loop)  # type: ignore[arg-type]
+
+
+_pool = _Pool()
+spawn, spawn_async = _pool.spawn, _pool.spawn_async
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.reset)
