@@ -1,0 +1,147 @@
+"""Running rows on this machine, many at a time."""
+
+import os
+import queue
+import time
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Mapping
+from concurrent.futures import Future, wait
+from contextlib import ExitStack
+from functools import partial
+from typing import Any, TypeVar
+from weakref import WeakSet
+
+from .._bedrock.failures import Failure, advise, classify
+from .._bedrock.target import Target
+from .._drivers.run import Run
+from .._drivers.threads import spawn
+from .._loop import Loop
+from .._usage import require_price
+from ..errors import BatchStopped, UsageError
+from ..sessions import SessionStore, SQLiteSessions
+from ._quota import Allowance, Quota
+from ._row import Outcome, Row, Runner, identify, settings_of
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+MAX_CONCURRENCY = 1024
+_MAX_AHEAD = 2048  # Rows that may finish while an earlier, slow one is still running.
+_OUTAGE_ROWS = 20
+_GRACE, _TOOL_GRACE = 2.0, 30.0
+
+
+def run_batch(
+    loop: Loop[Any],
+    items: Iterable[str | Mapping[str, Any]],
+    concurrency: int = 16,
+    journal: str | os.PathLike[str] | SessionStore | None = None,
+    tokens_per_minute: int | None = None,
+    *,
+    requests_per_minute: int | None = None,
+    token_budget: int | None = None,
+    cost_budget: float | None = None,
+    approvals: Mapping[str, bool | str] | None = None,
+    context: Any = None,
+) -> Generator[Outcome, None, None]:
+    """Run each item as a conversation of its own, and yield the outcomes in input order.
+
+    A row that fails, fails alone. What would fail every row, such as bad credentials, is raised after the rows that
+    had begun, and so is `BatchStopped` for a budget that is used up.
+
+    Args:
+        items: Prompts, or mappings with "prompt" and "id". They are read lazily.
+        journal: A file or a session store. With one, running the batch again goes on from where it stopped.
+        token_budget: A cap on this call's tokens, as `cost_budget` is on its US dollars.
+        approvals: Decisions on the calls that an earlier run left pending.
+    """
+    with ExitStack() as stack:
+        if isinstance(journal, str | os.PathLike):
+            journal = stack.enter_context(SQLiteSessions(journal, exclusive=True))
+        allowance = Allowance(tokens_per_minute, requests_per_minute, token_budget, cost_budget)
+        yield from Batch(loop, journal, concurrency, allowance, approvals or {}, context).run(identify(items))
+
+
+class Batch:
+    def __init__(
+        self,
+        loop: Loop[Any],
+        journal: SessionStore | None,
+        concurrency: int,
+        allowance: Allowance,
+        approvals: Mapping[str, bool | str],
+        context: Any = None,
+    ) -> None:
+        if not 0 < concurrency <= MAX_CONCURRENCY:
+            raise UsageError(f"concurrency is from 1 to {MAX_CONCURRENCY}, not {concurrency}.")
+        if any(value is not None and value <= 0 for value in vars(allowance).values()):
+            raise UsageError("Rate limits and budgets must be above 0.")
+        try:
+            Target(loop._setup.routes[0])
+        except Exception as error:
+            advise(error)
+            raise
+        if allowance.cost_budget is not None or loop._setup.limits.cost_budget is not None:
+            for route in loop._setup.routes:
+                require_price(Target(route).base_model)
+        self._concurrency, self._failures = concurrency, 0
+        self._runs: WeakSet[Run] = WeakSet()
+        self.quota = Quota(concurrency, allowance)
+        self.runner = Runner(
+            loop.replace(sessions=journal), settings_of(loop), approvals, context, self.quota, self._runs.add
+        )
+
+    def run(self, rows: Iterable[Row]) -> Generator[Outcome, None, None]:
+        yield from in_order(self._run_row, rows, self._concurrency, lambda: bool(self.quota.stopped), self._wind_down)
+        if self.quota.stopped:
+            raise self.quota.stopped
+
+    def _run_row(self, row: Row) -> Outcome:
+        outcome = self.runner.run(row)
+        kind = outcome.error and classify(outcome.error)
+        self._failures = self._failures + 1 if kind in (Failure.TRANSIENT, Failure.THROTTLED) else 0
+        outage = self._failures >= _OUTAGE_ROWS and not self.quota.is_moving()
+        if outcome.error and (kind is Failure.NO_ACCESS or outage):
+            self.quota.stop(outcome.error)
+        return outcome
+
+    def _wind_down(self, running: list[Future[Outcome]]) -> None:
+        """Start nothing more, and give the tools that are running time to finish, so that their outcome is known."""
+        self.quota.stop(BatchStopped("It was interrupted."))
+        runs, began = list(self._runs), time.monotonic()
+        for run in runs:
+            run.pace.deadline = began
+        while wait(running, 0.05).not_done:
+            if time.monotonic() - began > (_TOOL_GRACE if any(run.is_in_tool for run in runs) else _GRACE):
+                return
+
+
+def in_order(
+    function: Callable[[T], R],
+    items: Iterable[T],
+    concurrency: int,
+    stopped: Callable[[], bool] = lambda: False,
+    wind_down: Callable[[list[Future[R]]], None] = lambda running: None,
+) -> Generator[R, None, None]:
+    """`map` on threads. It reads items only as it can start them, so memory does not grow with their number."""
+    begun: deque[Future[R]] = deque()
+    ended: queue.SimpleQueue[Future[R]] = queue.SimpleQueue()
+    running, ahead = 0, min(64 * concurrency, _MAX_AHEAD)
+    try:
+        for item in items:
+            begun.append(spawn(partial(function, item)))
+            begun[-1].add_done_callback(ended.put)
+            running += 1
+            while running >= concurrency or len(begun) >= ahead:
+                ended.get()
+                running -= 1
+                while begun and begun[0].done():
+                    yield begun.popleft().result()
+            if stopped():
+                break
+        while begun:
+            wait([begun[0]])
+            yield begun.popleft().result()
+    finally:
+        if begun:
+            wind_down(list(begun))

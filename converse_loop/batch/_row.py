@@ -1,0 +1,160 @@
+"""One row: how it is known, and how it runs as a session, on this machine or behind a queue."""
+
+import os
+import sqlite3
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from .._core.state import Ledger, State
+from .._drivers.model import Gate
+from .._drivers.run import Run, result_of
+from .._json import digest, valid_text
+from .._loop import Loop, RunOptions, complete
+from .._media import to_messages
+from .._result import Result
+from ..errors import UsageError
+from ..sessions import _format
+
+
+@dataclass(frozen=True)
+class Row:
+    id: Any = None
+    prompt: Any = None
+    line: int | None = None
+    problem: str | None = None
+    """Why it cannot run."""
+    duplicate: bool = False
+    key: str = ""
+    """What it is known by: its id and prompt, and never its place in the input."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What became of one row. With an `error`, `result` is the run so far, if it began."""
+
+    id: Any
+    result: Result[Any] | None
+    error: Exception | None = None
+    session: str | None = None
+    line: int | None = None
+
+    @property
+    def done(self) -> bool:
+        return self.error is None and self.result is not None and self.result.done
+
+    def to_dict(self) -> dict[str, Any]:
+        """A row of the output."""
+        result = self.result or State([], Ledger("", outcome="error")).result()
+        error = self.error and " ".join(
+            [f"{type(self.error).__name__}: {self.error}", *getattr(self.error, "__notes__", ())]
+        )
+        if error and self.line:
+            error = f"Line {self.line}: {error}"
+        return {"id": self.id, "error": error and valid_text(error), **result.to_dict(self.session)}
+
+
+def identify(items: Iterable[Any]) -> Iterator[Row]:
+    """Give each item its id and key. A row without an id is numbered, but known by its prompt."""
+    with closing(sqlite3.connect("", check_same_thread=False)) as seen:  # On disk, so that memory stays flat.
+        seen.execute("PRAGMA cache_size = -512")
+        seen.execute("CREATE TABLE seen (name PRIMARY KEY, times, first) WITHOUT ROWID")
+        for number, item in enumerate(items, 1):
+            row = _as_row(item)
+            try:
+                fingerprint = "" if row.problem else digest(to_messages(row.prompt))
+            except (UsageError, OSError) as error:
+                row, fingerprint = replace(row, problem=str(error)), ""
+            name = fingerprint if row.id is None else digest("id", str(row.id))
+            place = f"line {row.line}" if row.line else f"row {number}"
+            seen.execute("INSERT INTO seen VALUES (?, 1, ?) ON CONFLICT DO UPDATE SET times = times + 1", (name, place))
+            times, first = seen.execute("SELECT times, first FROM seen WHERE name = ?", (name,)).fetchone()
+            if row.id is not None and times > 1:
+                row = replace(row, problem=f"duplicate id {row.id!r}, first used on {first}.", duplicate=True)
+            yield replace(row, id=str(number) if row.id is None else row.id, key=digest(name, times, fingerprint))
+
+
+def _as_row(item: Any) -> Row:
+    row = (
+        item
+        if isinstance(item, Row)
+        else Row(item.get("id"), item.get("prompt"))
+        if isinstance(item, Mapping)
+        else Row(None, item)
+    )
+    if row.problem or (
+        isinstance(row.prompt, str | list) and (row.prompt.strip() if isinstance(row.prompt, str) else row.prompt)
+    ):
+        return row
+    missing = row.prompt is None or isinstance(row.prompt, str | list)
+    return replace(
+        row, problem="the prompt is empty." if missing else f"the prompt must be text, not {type(row.prompt).__name__}."
+    )
+
+
+def settings_of(loop: Loop[Any]) -> str:
+    """A fingerprint of all that shapes an answer. Limits, caching and where the request goes are not part of it."""
+    route = loop._setup.routes[0]
+    options = route.options
+    shaping = (options.system, options.max_tokens, options.temperature, options.stop_sequences, options.thinking)
+    fields = {name: value for name, value in options.request.items() if name != "requestMetadata"}
+    model = options.model or os.environ.get("CONVERSE_LOOP_MODEL")
+    return digest(model, shaping, options.choice, fields, route.offer.tools, route.offer.answer_tool)
+
+
+@dataclass(frozen=True)
+class Runner:
+    """Runs rows through a loop. If the loop has a store, a row is the session named by `scope` and its key."""
+
+    loop: Loop[Any]
+    scope: str
+    approvals: Mapping[str, bool | str]
+    context: Any = None
+    gate: Gate | None = None
+    on_start: Callable[[Run], object] = lambda run: None
+
+    def run(self, row: Row, timeout: float | None = None) -> Outcome:
+        """Never raises: a row fails alone."""
+        return self._outcome(row, lambda session: self._run(row, session, timeout))
+
+    def stored(self, row: Row, otherwise: Exception) -> Outcome:
+        """The row's outcome if it has ended already. Nothing is run."""
+
+        def ended(session: str | None) -> Result[Any]:
+            if (state := self._load(session)) and state.ledger.finished:
+                return result_of(state, self.loop._setup.output)
+            raise otherwise.with_traceback(None)
+
+        return self._outcome(row, ended)
+
+    def _outcome(self, row: Row, get: Callable[[str | None], Result[Any]]) -> Outcome:
+        session = session_of(self.scope, row) if self.loop.sessions and not row.problem else None
+        try:
+            if row.problem:
+                raise UsageError(row.problem)
+            return Outcome(row.id, get(session), None, session, row.line)
+        except Exception as error:
+            return Outcome(row.id, getattr(error, "result", None), error, session, row.line)
+
+    def _load(self, session: str | None) -> State | None:
+        store = self.loop.sessions
+        return _format.load(partial(store.read, session)) if store and session else None
+
+    def _run(self, row: Row, session: str | None, timeout: float | None) -> Result[Any]:
+        options: RunOptions = {"session": session, "timeout": timeout, "context": self.context}
+        if (state := self._load(session)) is None:
+            options["request_id"] = session and "row"  # Another worker may be starting the same row.
+        elif state.ledger.finished:
+            result = result_of(state, self.loop._setup.output)
+            options["approvals"] = {c.id: self.approvals[c.id] for c in result.pending if c.id in self.approvals}
+            if not options["approvals"]:
+                return result
+        run = self.loop._start(None if state else row.prompt, options, gate=self.gate)
+        self.on_start(run)
+        return complete(run)
+
+
+def session_of(scope: str, row: Row) -> str:
+    return f"row/{digest(scope, row.key)}"
