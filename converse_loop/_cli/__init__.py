@@ -1,0 +1,48 @@
+"""The `converse-loop` command."""
+
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import ExitStack, redirect_stdout
+
+from .._bedrock.failures import Failure, advise, classify
+from .._messages import log
+from ..errors import ConverseLoopError, UsageError
+from .arguments import parser
+from .terminal import LogLines, Terminal
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """The exit status is 0 for finished answers, 1 for a failure, 2 for bad usage, 3 for unfinished, 130 for Ctrl-C."""
+    arguments = parser().parse_args(argv)
+    terminal = Terminal(sys.stdout, sys.stderr)
+    handler = LogLines(terminal, logging.WARNING)
+    log.addHandler(handler)
+    try:
+        with ExitStack() as stack, redirect_stdout(sys.stderr):  # What a tool prints is not the answer.
+            if arguments.command == "run":
+                from .run import run
+
+                return run(arguments, terminal, stack)
+            from . import batch
+
+            return int(getattr(batch, arguments.command)(arguments, terminal, stack))
+    except KeyboardInterrupt:
+        terminal.note("Interrupted.")
+        return 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except Exception as error:
+        if not isinstance(error, ConverseLoopError | OSError) and not type(error).__module__.startswith(
+            ("botocore", "urllib3")
+        ):
+            raise
+        advise(error)
+        terminal.note("\n".join([f"converse-loop: {error}", *getattr(error, "__notes__", ())]))
+        if classify(error) is Failure.NO_ACCESS and hasattr(arguments, "offline"):
+            terminal.note("To try it with no AWS account, add --offline.")
+        return 2 if isinstance(error, UsageError) else 1
+    finally:
+        log.removeHandler(handler)

@@ -1,0 +1,79 @@
+"""The loop that the arguments describe."""
+
+import importlib
+import importlib.util
+import shlex
+import sys
+import traceback
+from argparse import Namespace
+from contextlib import ExitStack
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from .._loop import Loop
+from .._tools.clock import get_current_datetime
+from .._tools.declare import is_declared
+from ..errors import UsageError
+from .terminal import Terminal
+
+
+def load_loop(arguments: Namespace, terminal: Terminal, stack: ExitStack, *names: str) -> Loop[Any]:
+    """`names` are further arguments that are options of the loop."""
+    if arguments.app:
+        loop = _app(arguments.app)
+    else:
+        loop = Loop(
+            tools=_tools(arguments.tools) if arguments.tools else [] if arguments.mcp else [get_current_datetime]
+        )
+    given = {name: getattr(arguments, name) for name in ("model", "system", "max_turns", "max_tokens", *names)}
+    changes = {name: value for name, value in given.items() if value is not None}
+    for server in arguments.mcp:
+        from ..mcp import mcp_tools
+
+        address = server if server.startswith(("http://", "https://")) else shlex.split(server)
+        tools = stack.enter_context(mcp_tools(address, trust_hints=arguments.trust_mcp))
+        changes["tools"] = changes.get("tools", loop._setup.toolbox).with_more(tools)
+    if arguments.offline:
+        from ..testing import LocalBedrock, offline
+
+        terminal.note("Offline: no model is answering. Simple rules choose the tools, which really run.")
+        bedrock = LocalBedrock(offline)
+        changes |= {"model": "offline", "family": None, "client": bedrock.client(), "fallback": (), "thinking": None}
+    return loop.replace(**changes)
+
+
+def _app(name: str) -> Loop[Any]:
+    module, _, attribute = name.rpartition(":")
+    if not module:
+        raise UsageError(f"--app takes MODULE:LOOP, such as assistant:loop, not {name!r}.")
+    if not isinstance(loop := getattr(_import(module), attribute, None), Loop):
+        raise UsageError(f"{module} has no Loop named {attribute!r}.")
+    return loop
+
+
+def _tools(path: Path) -> list[Any]:
+    values = vars(_import(path)).values()
+    if not (tools := list(dict.fromkeys(filter(is_declared, values)))):
+        raise UsageError(f"{path} has no @tool functions.")
+    return tools
+
+
+def _import(name: str | Path) -> ModuleType:
+    try:
+        if isinstance(name, str) and not name.endswith(".py"):
+            sys.path.insert(0, str(Path.cwd()))
+            return importlib.import_module(name)
+        path = Path(name).resolve()
+        sys.path.insert(0, str(path.parent))
+        # Under its own name where that is free, so that a file which imports it gets this same module.
+        spec = importlib.util.spec_from_file_location(f"{path.stem}_" if path.stem in sys.modules else path.stem, path)
+        if not (spec and spec.loader):
+            raise ImportError("it is not a Python file")
+        module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+        return module
+    except Exception as error:
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
+        where = f" ({Path(frames[0].filename).name}, line {frames[0].lineno})" if frames else ""
+        raise UsageError(f"{name} could not be loaded{where}: {type(error).__name__}: {error}") from error

@@ -1,0 +1,78 @@
+"""A batch's progress: a bar on a terminal, occasional plain lines elsewhere, and a closing summary."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Self
+
+from tqdm import tqdm
+
+from .._json import compact
+from .terminal import Terminal
+
+LINE_SECONDS = 10.0
+_EXAMPLES = 5
+
+
+class Progress:
+    def __init__(self, terminal: Terminal, total: int, spent: Callable[[], int] | None = None) -> None:
+        """`spent` gives the tokens to show, in place of the rows' own."""
+        self.tokens = self._unknown = 0
+        self._terminal, self.total, self._spent = terminal, total, spent or (lambda: self.tokens)
+        self._bar = tqdm(
+            total=total, unit="row", file=terminal.err, disable=None, leave=False, dynamic_ncols=True, miniters=1
+        )
+        self._began = self._last_line = time.monotonic()
+        self._counts: Counter[str] = Counter()
+        self._notes: list[str] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._bar.close()
+
+    def count(self, rows: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+        for row in rows:
+            self.add(row)
+            yield row
+
+    def add(self, row: dict[str, Any]) -> None:
+        kind = (
+            "failed"
+            if row["error"]
+            else "done"
+            if row["done"]
+            else "waiting for approval"
+            if row["pending"]
+            else "unfinished"
+        )
+        self._counts[kind] += 1
+        self.tokens += row["usage"]["totalTokens"]
+        if kind != "done" and self._counts[kind] <= _EXAMPLES:
+            calls = [f"--approve {call['id']} runs {call['name']} {compact(call['input'])}" for call in row["pending"]]
+            self._notes.append(f"Row {row['id']}, {kind}: {row['error'] or '; '.join(calls) or row['stop_reason']}")
+        self._unknown += bool(row["unknown"])
+        status, now, seen = (
+            f"{self._counts['failed']:,} failed, {self._spent():,} tokens",
+            time.monotonic(),
+            self._counts.total(),
+        )
+        if not self._bar.disable:
+            self._bar.set_postfix_str(status, refresh=False)
+            self._bar.update()
+        elif now - self._last_line > LINE_SECONDS:
+            self._last_line, left = now, tqdm.format_interval((now - self._began) / seen * (self.total - seen))
+            self._terminal.note(f"{seen:,} of {self.total:,} rows, {status}, {left} left")
+
+    def summarise(self, ending: str) -> int:
+        """Print the summary, and return the exit status."""
+        for note in self._notes:
+            self._terminal.note(note)
+        if self._unknown:
+            self._terminal.note(
+                f"{self._unknown:,} rows have a call whose outcome is unknown: see their 'unknown' field."
+            )
+        counts = ", ".join(f"{count:,} {kind}" for kind, count in sorted(({"done": 0} | self._counts).items()))
+        self._terminal.note(f"{self.total:,} rows: {counts}. {ending}")
+        return 0 if self._counts["done"] == self.total else 3
