@@ -92,7 +92,7 @@ class Transcript:
                 blocks.append(self._server_tool(part, parts))
             elif "cachePoint" in part:
                 (late or blocks).append(part)
-            elif "citationsContent" in part and self._keeps_citations() and part_text(part).strip():
+            elif "citationsContent" in part and self._keeps_citations() and part_text(part).strip() and _is_sound(part):
                 blocks.append(part)
             else:
                 blocks += _text(part_text(part))
@@ -129,12 +129,17 @@ class Transcript:
         return []
 
     def _server_tool(self, part: Part, parts: list[Part]) -> Part:
-        own, other = ("toolUse", "toolResult") if "toolUse" in part else ("toolResult", "toolUse")
-        use_id = part[own].get("toolUseId")
-        paired = any(p[other].get("toolUseId") == use_id for p in parts if other in p and not is_call(p))
-        if paired and self.family.server_tools and self.tool_names is not None:
+        own = part.get("toolUse") or part["toolResult"]
+        pair = {
+            kind: other[kind]
+            for other in parts
+            for kind in ("toolUse", "toolResult")
+            if kind in other and other[kind].get("toolUseId") == own.get("toolUseId") and not is_call(other)
+        }
+        whole = len(pair) == 2 and isinstance(pair["toolUse"].get("input"), dict)
+        if whole and self.family.server_tools and self.tool_names is not None and _is_sound(pair):
             return part
-        return {"text": f"[Server tool: {compact(part[own])}]"}
+        return {"text": f"[Server tool: {compact(own)}]"}
 
     def _keeps_citations(self) -> bool:
         """A citation is valid only while the document that it points at is sent."""
@@ -244,6 +249,11 @@ class _Unique:
 def _text(text: Any) -> list[Part]:
     text = text if isinstance(text, str) else compact(text)
     return [{"text": valid_text(text)}] if text and not text.isspace() else []
+
+
+def _is_sound(value: Any) -> bool:
+    """Whether something that the model sent can go back as it came."""
+    return "SDK_UNKNOWN_MEMBER" not in str(value) and plain(value, empty_keys=False) == value
 
 
 def _content(result: Part) -> list[Part]:
