@@ -1,15 +1,17 @@
 """What a tool returned or raised, as content that any model can read."""
 
 import logging
+import re
 from contextvars import ContextVar
 from typing import Any
 
 from .._json import base64_text, compact, valid_text
-from .._media import MEDIA, attachment, sniff
+from .._media import DOCUMENT_FORMATS, MEDIA, attachment, sniff
 from .._messages import Part, log, shorten
 from ..errors import ToolError
 
 MAX_RESULT_CHARS = 50_000
+_FORMATS = {"image": "png|jpeg|gif|webp", "document": "|".join(DOCUMENT_FORMATS)}
 
 private_logs = ContextVar("private_logs", default=False)
 """While true, a failure is logged without its message or traceback, which may hold a caller's data."""
@@ -17,11 +19,11 @@ private_logs = ContextVar("private_logs", default=False)
 
 def content_of(value: Any, limit: int) -> list[Part]:
     """Strings as they are, images and documents as their blocks, and the rest as JSON."""
-    items = value if isinstance(value, list | tuple) and any(map(_is_media, value)) else [value]
+    items = value if isinstance(value, list | tuple) and any(map(_media, value)) else [value]
     blocks = []
     for item in items:
-        if _is_media(item):
-            blocks.append(attachment(item) if isinstance(item, bytes) else item)
+        if block := _media(item):
+            blocks.append(block)
         else:
             text = _text(item["text"] if items is value and isinstance(item, dict) and [*item] == ["text"] else item)
             blocks.append({"text": shorten(text, limit)})
@@ -54,12 +56,19 @@ def _text(value: Any) -> str:
     return valid_text(str.__str__(value)) if isinstance(value, str) else compact(value)
 
 
-def _is_media(value: Any) -> bool:
-    """Only real bytes count, so that JSON from a stranger can never pass for a block that points into S3."""
+def _media(value: Any) -> Part | None:
+    """The block that this value is, rebuilt from the keys that botocore takes.
+
+    Only real bytes count, so that JSON from a stranger can never pass for a block that points into S3.
+    """
     if isinstance(value, bytes):
-        return sniff(value) is not None
-    if not (isinstance(value, dict) and len(value) == 1):
-        return False
-    ((kind, body),) = value.items()
-    source = body.get("source") if kind in MEDIA and isinstance(body, dict) else None
-    return isinstance(source, dict) and isinstance(source.get("bytes"), bytes)
+        return attachment(value) if sniff(value) else None
+    match [*value.items()] if isinstance(value, dict) and len(value) == 1 else None:
+        case [(kind, {"source": {"bytes": bytes(data)}} as body)] if kind in MEDIA:
+            found = sniff(data) or str(body.get("format") or "")
+            if re.fullmatch(_FORMATS.get(kind, ".+"), found):
+                more = {
+                    key: body[key] for key in ("name", "context", "citations") if kind == "document" and key in body
+                }
+                return {kind: {"format": found, **more, "source": {"bytes": data}}}
+    return None
