@@ -138,6 +138,8 @@ class _Job:
         if self.future.done():
             if isinstance(outcome := self.future.result(), _Outcome):
                 return outcome
+            if isinstance(outcome, KeyboardInterrupt):
+                raise outcome
             self.future = spawn_async(self.finish(outcome), self._calls.pace.event_loop)
         if self._own.left() != 0:
             return None
@@ -163,11 +165,13 @@ class _Job:
             except BaseException as error:
                 return self._failure(error, span)
 
-    async def finish(self, awaitable: Awaitable[Any] | None) -> _Outcome:
+    async def finish(self, awaitable: Awaitable[Any] | None) -> _Outcome | KeyboardInterrupt:
         with self._span() as span:
             try:
                 with span.current():
                     return self._success(await (awaitable or self._invoke()), span)
+            except KeyboardInterrupt as error:  # Raised here, it would stop the event loop and never reach the run.
+                return error
             except BaseException as error:
                 return self._failure(error, span)
 
