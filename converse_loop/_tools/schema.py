@@ -84,20 +84,34 @@ def object_root(schema: Schema) -> Schema:
     return root | {"required": list(dict.fromkeys(required))} if required else root
 
 
-def strict(schema: Schema) -> Schema:
+def strict(root: Schema) -> Schema:
     """An inlined schema for native structured output, or a ValueError if that cannot express it.
 
     Constraints that Bedrock refuses move into the description. Validation still enforces them.
     """
+    objects: list[Schema] = []
+    closed = _closed(root, objects)
+    optional = [name for each in objects for name in each["properties"] if name not in each.get("required", ())]
+    unions = [field for each in objects for field in each["properties"].values() if "anyOf" in field]
+    if len(optional) > 24 or len(unions) > 16:
+        raise ValueError("more than Claude allows")
+    return closed
+
+
+def _closed(schema: Schema, objects: list[Schema]) -> Schema:
     if "oneOf" in schema:
         schema = {"anyOf" if key == "oneOf" else key: value for key, value in schema.items()}
     open_ended = schema.get("type") == "object" and (schema.get("additionalProperties") or "properties" not in schema)
     if open_ended or "prefixItems" in schema or not schema.keys() & {"type", "anyOf", "enum", "const"}:
         raise ValueError("not a closed schema")
-    kept = _map_children({key: value for key, value in schema.items() if key not in _NOT_STRICT}, strict)
+    kept = {key: value for key, value in schema.items() if key not in _NOT_STRICT}
+    kept = _map_children(kept, lambda child: _closed(child, objects))
     if moved := {key: schema[key] for key in _NOT_STRICT if key in schema}:
         kept["description"] = f"{schema.get('description', '')} {json.dumps(moved)}".strip()
-    return kept | {"additionalProperties": False} if schema.get("type") == "object" else kept
+    if schema.get("type") == "object":
+        kept["additionalProperties"] = False
+        objects.append(kept)
+    return kept
 
 
 def decode_nested(value: Any, schema: Any) -> Any:
