@@ -24,7 +24,7 @@ class Failure(Enum):
 _CODES = {
     Failure.THROTTLED: "throttling|toomanyrequests|servicequotaexceeded|modelnotready|^429$",
     Failure.TRANSIENT: r"internalserver|serviceunavailable|internalfailure|requesttimeout|^5\d\d$",
-    Failure.COSTLY: "modelerror|modelstreamerror|modeltimeout",
+    Failure.COSTLY: "modelerror|modelstreamerror|modeltimeout|eventstreamerror",  # The last: a code new to botocore.
     Failure.NO_ACCESS: "accessdenied|resourcenotfound|unrecognizedclient|expiredtoken|signature|^40[13]$",
     Failure.OVERFLOW: "^413$",
 }

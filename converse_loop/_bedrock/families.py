@@ -98,7 +98,7 @@ FAMILIES = {
     r"mi[sx]tral": Family(result_media=("document",), stream_tools=False),
     r"deepseek\.v3": Family(force=_FORCE, force_while_thinking=False, reasoning="unsigned"),
     r"deepseek|writer|palmyra": Family(stream_tools=False),
-    r"gpt-oss": replace(_OPEN, reasoning="unsigned", thinking="reasoning_effort"),
+    r"gpt-oss": replace(_OPEN, reasoning="unsigned", thinking="reasoning_effort", stop_sequences=False),
     r"gpt-|grok": replace(_OPEN, force=_FORCE, samplers=0, stop_sequences=False),
     r"qwen": replace(_OPEN, thinking="reasoning_config", native_output=True),
     r"kimi": replace(_OPEN, force=_FORCE, reasoning="unsigned", native_output=True),
