@@ -5,6 +5,8 @@ import sys
 import threading
 from typing import Any
 
+from ._startup import loading
+
 _SETTINGS = (
     *("AWS_REGION", "AWS_DEFAULT_REGION", "AWS_PROFILE", "AWS_ACCESS_KEY_ID", "AWS_BEARER_TOKEN_BEDROCK"),
     *("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_BEDROCK_RUNTIME"),
@@ -20,14 +22,24 @@ def settings() -> tuple[Any, ...]:
 
 def create_client(service: str, region: str | None = None, **config: Any) -> Any:
     """A client as `boto3.client` would make it, except that `AWS_REGION` counts, as in AWS's other SDKs."""
-    with lock:
+    with lock, loading():
         import botocore.config
         import botocore.session
 
-        # Importing boto3 would bring S3's transfer manager along, for the very same client.
-        session = _default_session() or botocore.session.get_session()
-        region = region or session.instance_variables().get("region") or os.environ.get("AWS_REGION") or None
-        return session.create_client(service, region_name=region, config=botocore.config.Config(**config))
+        session = _default_session()
+        region = region or (session and session.instance_variables().get("region")) or os.environ.get("AWS_REGION")
+        options = {"region_name": region or None, "config": botocore.config.Config(**config)}
+        if session:
+            return session.create_client(service, **options)
+        # Importing boto3 would bring S3's transfer manager along, for the very same client. And botocore would
+        # list the folders of all 400 services, twice, only to see that this one is among them.
+        session = botocore.session.get_session()
+        loader = session.get_component("data_loader")
+        loader.list_available_services = lambda type_name: [service]
+        try:
+            return session.create_client(service, **options)
+        finally:
+            del loader.list_available_services  # Credentials may need STS or SSO later.
 
 
 def code_of(error: BaseException) -> str:

@@ -11,7 +11,9 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from .._json import plain
+from .._startup import loading
 from ..errors import BadCall
+from . import simple
 from .schema import Schema, inline, object_root
 
 
@@ -35,8 +37,6 @@ class Signature:
     """Raises ValueError, with a clause that says why, for a function that cannot be a tool."""
 
     def __init__(self, function: Callable[..., Any], *, unbound: bool = False) -> None:
-        from pydantic import ConfigDict, PydanticUserError, TypeAdapter
-
         target, fixed = function, set[str]()
         while isinstance(target, functools.partial):
             fixed.update(target.keywords)
@@ -58,19 +58,14 @@ class Signature:
                 kind = parameter.kind if parameter.kind is parameter.VAR_KEYWORD else parameter.KEYWORD_ONLY
                 visible.append(parameter.replace(kind=kind, annotation=annotation))
 
-        def collect(**arguments: Any) -> dict[str, Any]:
-            return arguments
+        with loading():
+            if described := simple.describe(visible):
+                from pydantic_core import SchemaValidator
 
-        collect.__signature__ = inspect.Signature(visible)  # type: ignore[attr-defined]
-        collect.__annotations__ = {parameter.name: parameter.annotation for parameter in visible}
-        self.names = list(collect.__annotations__)
-        try:
-            self._adapter: TypeAdapter[Any] = TypeAdapter(
-                typing.cast(Any, collect), config=ConfigDict(allow_inf_nan=False)
-            )
-            self.schema = object_root(inline(self._adapter.json_schema()))
-        except PydanticUserError as error:
-            raise ValueError(f"pydantic cannot describe its parameters: {error.message}") from error
+                schema, self._adapter = described[0], SchemaValidator(described[1], {"allow_inf_nan": False})
+            else:
+                schema, self._adapter = _through_pydantic(visible)
+        self.schema = object_root(inline(schema))
         self.description = _describe(inspect.getdoc(target) or "", self.schema)
 
     def check(self, arguments: dict[str, Any]) -> dict[str, Any]:
@@ -82,6 +77,21 @@ class Signature:
     def call(self, function: Callable[..., Any], arguments: dict[str, Any], context: ToolContext) -> Any:
         keywords = arguments | dict.fromkeys(self.context_names, context)
         return function(*[keywords.pop(p.name, p.default) for p in self.positional], **keywords)
+
+
+def _through_pydantic(parameters: list[inspect.Parameter]) -> tuple[Schema, Any]:
+    from pydantic import ConfigDict, PydanticUserError, TypeAdapter
+
+    def collect(**arguments: Any) -> dict[str, Any]:
+        return arguments
+
+    collect.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    collect.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    try:
+        adapter: TypeAdapter[Any] = TypeAdapter(typing.cast(Any, collect), config=ConfigDict(allow_inf_nan=False))
+        return adapter.json_schema(), adapter
+    except PydanticUserError as error:
+        raise ValueError(f"pydantic cannot describe its parameters: {error.message}") from error
 
 
 _known: WeakKeyDictionary[Any, dict[bool, Signature]] = WeakKeyDictionary()
@@ -99,7 +109,7 @@ def signature_of(function: Callable[..., Any]) -> Signature:
 
 def validate(adapter: Any, value: Any) -> Any:
     """Validate as JSON, which is where the value came from, so that strict types accept dates and tuples."""
-    from pydantic import ValidationError
+    from pydantic_core import ValidationError
 
     try:
         return adapter.validate_json(json.dumps(value, default=plain))
