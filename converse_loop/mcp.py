@@ -140,6 +140,7 @@ def _declare(
             return content if media else structured if len(content) == 1 else f"{text}\n{compact(structured)}"
         return content if media else text
 
+    call.__name__ = name
     hints = remote.annotations if trust else None
     read_only = bool(hints and hints.read_only_hint)
     options: dict[str, Any] = {
@@ -147,7 +148,7 @@ def _declare(
         "schema": object_root(inline(remote.input_schema, allow_recursion=True)),
         "idempotent": bool(hints and hints.idempotent_hint),
     }
-    return tool(call, name=name, read_only=read_only, approval=approval and not read_only, timeout=timeout, **options)
+    return tool(call, read_only=read_only, approval=approval and not read_only, timeout=timeout, **options)
 
 
 def _repeats(text: str, structured: Any) -> bool:

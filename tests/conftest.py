@@ -12,10 +12,14 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--live", action="store_true", help="run tests/test_live.py against the real Bedrock")
+
+
 @pytest.fixture(autouse=True)
 def isolated(request, monkeypatch, tmp_path):
     """No test sees the machine's AWS settings or another test's tools, or waits long for a retry."""
-    if not request.node.get_closest_marker("live"):
+    if not (request.config.getoption("live") and request.node.get_closest_marker("live")):
         for name in [name for name in os.environ if name.startswith(("AWS_", "CONVERSE_LOOP_"))]:
             monkeypatch.delenv(name)
         for name, value in {

@@ -1,0 +1,238 @@
+"""The course's functions, with the lessons' own cases."""
+
+import copy
+import json
+from datetime import datetime
+
+import boto3
+import pytest
+
+import converse_loop
+from converse_loop import (
+    TOOLS,
+    ConverseLoopError,
+    Loop,
+    MaxTurnsExceeded,
+    add_assistant_message,
+    add_user_message,
+    chat,
+    get_current_datetime,
+    get_current_datetime_schema,
+    run_conversation,
+    run_tool,
+    run_tools,
+    text_from_message,
+    tool,
+)
+from converse_loop.testing import LocalBedrock, call, reply
+from tests.helpers import assistant, results, said, user
+
+
+def add(a: int, b: int) -> int:
+    return a + b
+
+
+def fail():
+    raise OSError("disk on fire")
+
+
+def by_hand(messages, **options):
+    while True:
+        result = chat(messages, tools=TOOLS, **options)
+        add_assistant_message(messages, result["parts"])
+        if result["stop_reason"] != "tool_use":
+            return result
+        add_user_message(messages, run_tools(result["parts"]))
+
+
+def test_the_time_takes_one_tool_turn(local_bedrock, capsys):
+    TOOLS["get_current_datetime"] = get_current_datetime
+    local_bedrock.script(["Let me look.", call("get_current_datetime", date_format="%Y")], "It is late.")
+    messages, texts = [user("What time is it?")], []
+
+    ended = run_conversation(messages, tools=[get_current_datetime_schema], on_text=texts.append)
+
+    assert [message["role"] for message in messages] == ["user", "assistant"] * 2
+    assert said(results(messages[2])[0]) == str(datetime.now().year)
+    assert (ended, ended.text, ended.stop_reason) == (messages, "It is late.", "end_turn")
+    assert ended.usage["totalTokens"] > 0
+    assert texts == ["Let me look.", "It is late."]
+    assert capsys.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize(("answer", "added"), [("2", [assistant("2")]), (reply(), []), (" ", [])])
+def test_a_plain_question_adds_no_empty_message(local_bedrock, answer, added):
+    local_bedrock.script(answer)
+    assert run_conversation([user("What is 1+1?")], [add]) == [user("What is 1+1?"), *added]
+
+
+def test_dependent_calls_chain(local_bedrock):
+    def double(request):
+        last = int(said(results(request["messages"][-1])[0]))
+        return call("add", a=last, b=last) if last < 10 else str(last)
+
+    local_bedrock.script(call("add", a=1, b=2))
+    local_bedrock.respond(double)
+    assert run_conversation([user("Double it.")], [add]).text == "12"
+
+
+def test_every_call_is_answered_in_one_message_and_failures_are_logged(local_bedrock, caplog):
+    local_bedrock.script([call("fail", id="a"), call("nope", id="b"), call("add", id="c", a=1, b=2)], "Done.")
+
+    answers = results(run_conversation([user("Go.")], [add, fail])[2])
+
+    assert [(r["toolUseId"], r["status"]) for r in answers] == [("a", "error"), ("b", "error"), ("c", "success")]
+    assert [said(r) for r in answers] == [
+        "OSError: disk on fire",
+        "Unknown tool 'nope'. The tools are: add, fail.",
+        "3",
+    ]
+    assert [bool(record.exc_info) for record in caplog.records] == [True, False]
+    assert "disk on fire" in caplog.text
+    assert "nope" in caplog.text
+
+
+def test_max_turns_raises_and_the_history_goes_on(local_bedrock):
+    local_bedrock.script(call("add", a=1, b=1), "2")
+    messages = [user("Add.")]
+
+    with pytest.raises(RuntimeError) as raised:
+        run_conversation(messages, [add], max_turns=1)
+
+    assert isinstance(raised.value, MaxTurnsExceeded)
+    assert isinstance(raised.value, ConverseLoopError)
+    assert said(results(messages[-1])[0]) == "2"
+    assert run_conversation(messages, [add]).text == "2"
+
+
+@pytest.mark.parametrize("reason", ["max_tokens", "refusal", "stop_sequence", "content_filtered", "pause_turn"])
+def test_a_stopped_reply_runs_no_tool_even_by_hand(local_bedrock, reason):
+    ran = []
+    TOOLS["mark"] = lambda: ran.append(1)
+    local_bedrock.script(reply(call("mark"), stop_reason=reason), "On we go.", reply(call("mark"), stop_reason=reason))
+    messages = [user("Go.")]
+
+    assert run_conversation(messages).stop_reason == reason
+    assert messages[-1]["role"] == "assistant"
+    assert run_conversation(messages).text == "On we go."
+    (careless,) = run_tools(chat([user("Go.")], TOOLS)["parts"])
+
+    assert reason in said(careless["toolResult"])
+    assert ran == []
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        [["Adding.", call("add", a=1, b=2), call("fail")], call("nope"), call("add", a="x"), "Done."],
+        [reply(call("add", a=1, b=2), stop_reason="end_turn"), reply("Done.", stop_reason="tool_use")],
+        [call("add", a=1, b=2), reply()],
+        [reply("Cut", call("add"), stop_reason="max_tokens")],
+    ],
+)
+def test_a_hand_written_loop_gives_the_same_history_and_requests(script):
+    TOOLS.update(add=add, fail=fail)
+    one, other, messages = LocalBedrock(script), LocalBedrock(script), [user("Go.")]
+
+    by_hand(messages, client=one.client(), tool_choice="any", model="us.anthropic.claude-sonnet-5")
+
+    assert messages == run_conversation(
+        [user("Go.")], client=other.client(), tool_choice="any", model="us.anthropic.claude-sonnet-5"
+    )
+    assert one.requests == other.requests
+    assert ["toolChoice" in request["toolConfig"] for request in one.requests] == [True] + [False] * (len(script) - 1)
+
+
+def test_chat_returns_plain_data_and_leaves_its_input_alone(local_bedrock):
+    cited = {"citationsContent": {"content": [{"text": "two"}], "citations": []}}
+    local_bedrock.script(reply("one", cited, call("add", id="t", a=1, b=2), stop_reason="end_turn"))
+    messages = [user("Go.", " ")]
+    before = copy.deepcopy(messages)
+
+    result = chat(messages, [add], "Be brief.")
+
+    assert list(result) == ["parts", "stop_reason", "text", "usage", "metadata"]
+    assert (result["text"], text_from_message(result), result["stop_reason"]) == ("one\ntwo", "one\ntwo", "tool_use")
+    assert result["metadata"]["stopReason"] == "end_turn"
+    assert result["metadata"]["requestId"]
+    assert json.loads(json.dumps(result)) == result
+    assert messages == before
+    assert local_bedrock.requests[0]["inferenceConfig"] == {"maxTokens": 8192}
+    add_assistant_message(messages, result)
+    assert messages[-1] == {"role": "assistant", "content": result["parts"]}
+
+
+def test_run_tool_gives_the_raw_value():
+    async def later(n: int):
+        return {n}
+
+    assert run_tool("add", {"a": 1, "b": 2}, tools=[add]) == 3
+    assert run_tool("later", {"n": 1}, tools=[later]) == {1}
+    with pytest.raises(ValueError, match="Unknown tool 'add'"):
+        run_tool("add", {})
+    with pytest.raises(OSError, match="on fire"):
+        run_tool("fail", {}, tools=[fail])
+
+
+def test_with_nobody_to_ask_nothing_is_approved():
+    tools = [tool(fail, approval=True)]
+    use = {"toolUse": {"toolUseId": "a", "name": "fail", "input": {}}}
+
+    assert "denied" in said(run_tools([use], tools=tools)[0]["toolResult"])
+    with pytest.raises(ValueError, match="needs approval"):
+        run_tool("fail", {}, tools=tools)
+
+
+@pytest.mark.parametrize(("wrong", "right"), [("max_token", "max_tokens"), ("guardrailconfig", "guardrailConfig")])
+def test_a_misspelt_option_suggests_the_right_one(wrong, right):
+    for attempt in (Loop, lambda **o: chat([user("Hi")], **o), lambda **o: run_conversation([user("Hi")], **o)):
+        with pytest.raises(TypeError, match=f"Did you mean {right}"):
+            attempt(**{wrong: 1})
+
+
+def test_converse_fields_pass_under_their_own_names(local_bedrock):
+    local_bedrock.script("Hi.")
+    chat([user("Hi")], requestMetadata={"team": "a"}, inferenceConfig={"maxTokens": 5}, stop_sequences=["END"])
+    assert local_bedrock.requests[0]["requestMetadata"] == {"team": "a"}
+    assert local_bedrock.requests[0]["inferenceConfig"] == {"maxTokens": 5, "stopSequences": ["END"]}
+
+
+@pytest.mark.parametrize(
+    ("region", "profile"),
+    [
+        ("us-west-2", "us"),
+        ("eu-west-1", "eu"),
+        ("ca-central-1", "ca"),
+        ("ap-northeast-1", "jp"),
+        ("ap-southeast-2", "au"),
+    ],
+)
+def test_the_default_model_stays_in_the_callers_geography(local_bedrock, monkeypatch, region, profile):
+    monkeypatch.delenv("AWS_DEFAULT_REGION", raising=False)
+    monkeypatch.setenv("AWS_REGION", region)
+    local_bedrock.script("Hi.")
+    assert chat([user("Hi")])["metadata"]["modelId"] == f"{profile}.anthropic.claude-sonnet-5-5"
+
+
+@pytest.mark.parametrize("region", ["sa-east-1", "ap-northeast-2", "us-gov-west-1"])
+def test_with_no_local_profile_a_model_must_be_named(local_bedrock, monkeypatch, region):
+    local_bedrock.script("Hi.", "Hi.")
+    with pytest.raises(ConverseLoopError, match="CONVERSE_LOOP_MODEL"):
+        chat([user("Hi")], region=region)
+    monkeypatch.setenv("CONVERSE_LOOP_MODEL", "from.environment")
+    chat([user("Hi")], region=region)
+    chat([user("Hi")], model="from.argument")
+    assert [request["modelId"] for request in local_bedrock.requests] == ["from.environment", "from.argument"]
+
+
+def test_the_applications_default_session_is_used(local_bedrock):
+    boto3.setup_default_session(region_name="eu-north-1")
+    local_bedrock.script("Hi.")
+    chat([user("Hi")])
+    assert local_bedrock.requests[0].region == "eu-north-1"
+
+
+def test_the_registry_starts_empty_and_every_public_name_exists():
+    tool(add)
+    assert dict(TOOLS) == {}
+    assert all(hasattr(converse_loop, name) for name in converse_loop.__all__)

@@ -1,0 +1,32 @@
+import subprocess
+import sys
+
+HEAVY = {
+    "boto3",
+    "botocore",
+    "pydantic",
+    "pydantic_core",
+    "asyncio",
+    "sqlite3",
+    "mcp",
+    "opentelemetry",
+    "genai_prices",
+    "tqdm",
+    "chardet",
+}
+
+
+def loaded_by(code):
+    output = subprocess.check_output([sys.executable, "-c", f"{code}\nimport sys; print(*sys.modules)"], text=True)
+    return HEAVY & set(output.split())
+
+
+def test_importing_makes_no_client_and_loads_nothing_heavy():
+    code = "import converse_loop.aws_lambda as a, converse_loop as c; a.make_handler(c.Loop())"
+    assert loaded_by(code) == set()
+
+
+def test_a_conversation_loads_only_what_it_uses(local_bedrock):
+    local_bedrock.script("Hi.")
+    code = "from converse_loop import *; assert Loop(tools=[get_current_datetime]).run('Hi').done"
+    assert loaded_by(code) == {"botocore", "pydantic_core"}

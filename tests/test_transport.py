@@ -1,0 +1,137 @@
+"""Our own client skips work that botocore would repeat, and must still behave as botocore does."""
+
+import gc
+
+import boto3
+import pytest
+from botocore.exceptions import ParamValidationError
+from botocore.stub import ANY, Stubber
+from hypothesis import given
+from hypothesis import strategies as st
+
+from converse_loop import Loop, chat, document, image
+from converse_loop._bedrock.client import bedrock_client
+from converse_loop.errors import BadReply
+from converse_loop.events import TextDelta
+from converse_loop.testing import LocalBedrock, call, raw, reasoning
+from tests.helpers import assistant, drive, user
+
+PNG = b"\x89PNG\r\n\x1a\n" + bytes(range(256))
+
+
+def look(text: str = "é"):
+    """Look at “it”."""
+    return [text, image(PNG)]
+
+
+@pytest.fixture
+def sent(local_bedrock):
+    """The URL and body of each request from our own client, and from a plain one."""
+    ours, plain, seen = bedrock_client(), boto3.Session().client("bedrock-runtime"), ([], [])
+    for client, requests in zip((ours, plain), seen, strict=True):
+
+        def keep(request, requests=requests, **_):
+            requests.append((request.url, request.body, request.headers["Content-Type"]))
+
+        client.meta.events.register("before-send", keep)
+    return plain, *seen
+
+
+@pytest.mark.parametrize("interface", ["run", "stream"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"system": "Be “brief”.", "thinking": True, "requestMetadata": {"a": "b"}},
+        {"model": "us.amazon.nova-pro-v1:0", "temperature": 0.5, "tool_choice": "any"},
+        {"model": "arn:aws:bedrock:us-east-1:123456789012:prompt/ABCDEFGHIJ:1", "tools": ()},
+        {"cache": "1h", "system": [{"guardContent": {"text": {"text": "Safe."}}}]},
+    ],
+)
+def test_the_body_is_botocores_byte_for_byte(local_bedrock, sent, interface, options):
+    plain, from_ours, from_plain = sent
+    redacted = {"reasoningContent": {"redactedContent": b"\x00\xff"}}
+    script = [
+        [reasoning("Hm\n\n"), redacted, call("look", id="a", text='"東京"\ud83d')],
+        call("nope", {"f": 1e-7}, id="b"),
+        "Done.",
+    ]
+    local_bedrock.script(*script, *script)
+    prompt = ["Read these 🙂", image(PNG), document(b"a,b", format="csv")]
+
+    for client in (None, plain):
+        assert drive(interface, Loop(client=client, **{"tools": [look], **options}), prompt).text == "Done."
+
+    assert len(from_ours) == 3
+    assert from_ours == from_plain
+
+
+def test_any_text_and_input_is_encoded_as_botocore_would(local_bedrock, sent):
+    plain, from_ours, from_plain = sent
+    local_bedrock.respond(lambda _: "Hi.")
+    values = st.recursive(
+        st.none() | st.floats() | st.integers() | st.text(),
+        lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner),
+        max_leaves=5,
+    )
+
+    @given(st.text(), values)
+    def check(text, value):
+        use = {"toolUse": {"toolUseId": "a", "name": "look", "input": {"v": value}}}
+        messages = [user(text), assistant(use), user({"toolResult": {"toolUseId": "a", "content": [{"json": value}]}})]
+        for client in (None, plain):
+            chat(messages, [look], text, client=client)
+        assert from_ours[-1] == from_plain[-1]
+
+    check()
+
+
+@pytest.mark.parametrize("part", [{"imag": {}}, {"image": {"format": "png"}}, {"cachePoint": {"type": 1}}])
+def test_botocores_validation_still_applies(local_bedrock, part):
+    with pytest.raises(ParamValidationError):
+        chat([user("Hi", part)])
+    assert local_bedrock.requests == []
+
+
+@pytest.mark.parametrize("own", [True, False])
+def test_stubber_sees_the_whole_request(local_bedrock, own):
+    client = bedrock_client() if own else boto3.Session().client("bedrock-runtime")
+    usage = {"inputTokens": 1, "outputTokens": 1, "totalTokens": 2}
+    response = {
+        "output": {"message": assistant("Hi.")},
+        "stopReason": "end_turn",
+        "usage": usage,
+        "metrics": {"latencyMs": 1},
+    }
+    with Stubber(client) as stubber:
+        stubber.add_response("converse", response, {"modelId": ANY, "inferenceConfig": ANY, "messages": [user("Hi")]})
+        assert chat([user("Hi")], client=None if own else client)["text"] == "Hi."
+
+
+def stream_bytes(*words):
+    response = LocalBedrock([list(words)]).client().converse_stream(modelId="m", messages=[user("Hi")])
+    return b"".join(response["stream"]._raw_stream.stream())
+
+
+def test_a_stream_is_read_whatever_its_chunks(monkeypatch):
+    data = stream_bytes("Grüße aus 東京")
+    client = LocalBedrock([raw(data)]).client()
+
+    def trickle(parsed, **_):
+        parsed["stream"]._raw_stream.stream = lambda: (data[n : n + 1] for n in range(len(data)))
+
+    client.meta.events.register("after-call", trickle)
+    with Loop(client=client).stream("Hi") as events:
+        assert "".join(event.text for event in events if isinstance(event, TextDelta)) == "Grüße aus 東京"
+
+
+@pytest.mark.parametrize("position", [2, 9, 40, -2])
+def test_a_damaged_frame_is_never_believed(position):
+    data = bytearray(stream_bytes("Hello"))
+    data[position] ^= 1
+    with pytest.raises(BadReply, match="damaged"):
+        drive("stream", Loop(client=LocalBedrock([raw(bytes(data))]).client(), max_retry_wait=0), "Hi")
+
+
+def test_making_a_client_leaves_the_collector_as_it_was(local_bedrock):
+    bedrock_client()
+    assert gc.isenabled()
