@@ -4,8 +4,8 @@ import os
 
 from converse_loop.aws_lambda import make_handler
 
-from . import workload
 from .contenders.ours import make_loop
+from .workload import Job
 
 sessions = None
 if table := os.environ.get("BENCHMARK_TABLE"):
@@ -17,5 +17,6 @@ handle = make_handler(make_loop(sessions=sessions))
 
 
 def handler(event, context):
-    with workload.Job(turns=2).checking_tool_runs():
-        return handle(event, context)
+    reply = handle(event, context)
+    Job(turns=2).check_tool_runs()
+    return reply

@@ -127,14 +127,17 @@ def batch(options):
 
     with serving("timing"):
         results = sample(options, measure, options.only + ["journal"] * ("ours" in options.only))
-    journalled = {"ours": results.pop("journal")} if "journal" in results else None
-    yield compare("Batch rows a second (more is better)", results, "rows_per_s", goal=5, higher_is_better=True)
-    if journalled:
+    plain = {name: results[name] for name in options.only}
+    yield compare("Batch rows a second (more is better)", plain, "rows_per_s", goal=5, higher_is_better=True)
+    yield compare("CPU per batch row, ms", plain, "cpu_ms_per_row")
+    if "journal" in results:
+        journalled = {"ours": results["journal"]}
         row = compare("Batch rows a second, journal on", journalled, "rows_per_s")
-        if results["ours"] and journalled["ours"]:
-            loss = 1 - row.cells["ours"] / results["ours"]["rows_per_s"]
-            row.cells["Goal"] = verdict(f"{-loss:+.0%}, within 25%", loss <= 0.25)
+        if results["ours"] and results["journal"]:
+            change = row.cells["ours"] / results["ours"]["rows_per_s"] - 1
+            row.cells["Goal"] = verdict(f"within 25% (is {change:+.0%})", change >= -0.25)
         yield row
+        yield compare("CPU per batch row, journal on, ms", journalled, "cpu_ms_per_row")
 
 
 @case

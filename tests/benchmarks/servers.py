@@ -60,8 +60,12 @@ def local_bedrock(tokens_per_minute=None):
 @contextmanager
 def dynamodb():
     """moto's DynamoDB, counting what crosses the wire since the counters were last read."""
+    from moto.dynamodb.models import Table
     from moto.server import create_backend_app
     from werkzeug.serving import make_server
+
+    # moto copies the whole table for each item of a transaction, to roll back. That takes minutes, and none fails here.
+    Table.__deepcopy__ = lambda table, memo: table
 
     moto, totals = create_backend_app("dynamodb"), dict.fromkeys(["requests", "items", "written", "read"], 0)
 

@@ -15,6 +15,7 @@ from itertools import takewhile
 from pathlib import Path
 from statistics import median
 
+from converse_loop.batch import run_batch
 from converse_loop.sessions import DynamoDBSessions, SQLiteSessions
 
 from .contenders.ours import answer, make_loop
@@ -131,12 +132,19 @@ def batch_command(rows, concurrency):
 
 def batch_for(seconds, tokens_per_minute):
     """Feed a batch for so long, and see every row that it took through to its answer."""
-    from converse_loop.batch import run_batch
+    job, end, taken = Job(delay_ms=200), time.monotonic() + seconds, set()
 
-    job, end = Job(delay_ms=200), time.monotonic() + seconds
-    items = takewhile(lambda _: time.monotonic() < end, batch_items(job, sys.maxsize))
+    def items():
+        for item in takewhile(lambda _: time.monotonic() < end, batch_items(job, sys.maxsize)):
+            taken.add(item["id"])
+            yield item
+
     rows = 0
-    for outcome in run_batch(make_loop(), items, concurrency=64, tokens_per_minute=tokens_per_minute):
+    for outcome in run_batch(make_loop(), items(), concurrency=64, tokens_per_minute=tokens_per_minute):
         job.check(answer(outcome))
+        taken.remove(outcome.id)
         rows += 1
+    if taken:
+        raise WrongAnswer(f"{len(taken)} rows were lost")
+    job.check_tool_runs(rows)
     return {"rows": rows}

@@ -18,10 +18,10 @@ def load(contender, **options):
 def timed(job, conversations=1):
     """Time a block in which `job` runs so many times, and check its tool runs. The figures are filled in on exit."""
     figures = {}
-    with job.checking_tool_runs(conversations):
-        wall, cpu = time.perf_counter(), time.process_time()
-        yield figures
-        figures.update(wall_ms=(time.perf_counter() - wall) * 1000, cpu_ms=(time.process_time() - cpu) * 1000)
+    wall, cpu = time.perf_counter(), time.process_time()
+    yield figures
+    figures.update(wall_ms=(time.perf_counter() - wall) * 1000, cpu_ms=(time.process_time() - cpu) * 1000)
+    job.check_tool_runs(conversations)
 
 
 def repeat(run, job, times=1):
@@ -90,6 +90,7 @@ def concurrent_runs(contender, runs, raise_threads):
             asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(runs))
             current_default_thread_limiter().total_tokens = runs
         job.check(await subject.arun(job.prompt))
+        job.check_tool_runs()
         with timed(job, runs) as figures:
             for text in await asyncio.gather(*(subject.arun(job.prompt) for _ in range(runs))):
                 job.check(text)
@@ -107,4 +108,4 @@ def batch(contender, rows, concurrency, **options):
         raise WrongAnswer(f"expected {rows} rows, got {len(texts)}")
     for text in texts:
         job.check(text)
-    return {**figures, "rows_per_s": rows * 1000 / figures["wall_ms"]}
+    return {"rows_per_s": rows * 1000 / figures["wall_ms"], "cpu_ms_per_row": figures["cpu_ms"] / rows}

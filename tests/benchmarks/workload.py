@@ -7,7 +7,6 @@ import json
 import threading
 import time
 from collections import namedtuple
-from contextlib import contextmanager
 
 MODEL = "us.anthropic.claude-sonnet-5-5"
 SYSTEM = ("You answer questions about orders. Look each order up before you answer, and be brief. " * 70)[:6000]
@@ -99,12 +98,12 @@ class Job(
         if text != self.answer:
             raise WrongAnswer(f"expected {self.answer[:60]!r}, got {text!r:.200}")
 
-    @contextmanager
-    def checking_tool_runs(self, conversations=1):
-        before, expected = _runs, conversations * (self.turns - 1) * self.calls
-        yield
-        if _runs - before != expected:
-            raise WrongAnswer(f"expected {expected} tool runs, got {_runs - before}")
+    def check_tool_runs(self, conversations=1):
+        """The tools that ran since the last check must be those of so many conversations."""
+        global _runs
+        runs, _runs = _runs, 0
+        if runs != (expected := conversations * (self.turns - 1) * self.calls):
+            raise WrongAnswer(f"expected {expected} tool runs, got {runs}")
 
 
 def locate(body):
