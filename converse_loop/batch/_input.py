@@ -19,6 +19,7 @@ Lines: TypeAlias = Iterator[tuple[int, str]]
 
 MAX_ROW_CHARS = 10_000_000
 _HEADER_WITHIN = 30  # Lines.
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "cp1252")
 _NO_DELIMITER = "\x1f"
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
@@ -86,7 +87,7 @@ class Input:
         head = list(islice(lines, _HEADER_WITHIN))
         lines, suffix = chain(head, lines), self.path.suffix.lower()
         first = next((text.strip() for _, text in head if text.strip()), "")
-        if any("\0" in text for _, text in head):
+        if "\0" in first:
             raise UsageError(f"{self.path} is not text. Save it as CSV or JSON Lines, or pass --encoding.")
         if (suffix == ".json" and first[:1] == "[") or first in ("[", "{"):
             raise UsageError(f"{self.path} is one JSON document. Write JSON Lines: one object on each line.")
@@ -96,7 +97,9 @@ class Input:
             return self._json_rows(lines)
         header = self._find_header(head)
         is_table = suffix in (".csv", ".tsv", ".tab") or (self._has_template and self._template.columns != {"prompt"})
-        if header and (is_table or (header[1] == "\t" or _name(first).startswith(("id", "prompt")))):
+        # In plain text a header must be unmistakable, or the prompts above it would be dropped as a title.
+        leads = header and _name(first.split(header[1])[0].strip('"')) in ("id", "prompt")
+        if header and (is_table or leads or header[1] == "\t"):
             return self._table_rows(islice(lines, header[0], None), *header[1:])
         if is_table:
             wanted = ", ".join(map(repr, sorted(self._template.columns)))
@@ -182,14 +185,12 @@ def _records(lines: Lines, delimiter: str) -> Iterator[tuple[int, list[str] | No
 
 
 def _encoding(path: Path) -> str:
+    """Judged by one line, so that a row pasted in from elsewhere fails alone and does not garble the rest."""
     import chardet
 
     with open(path, "rb") as file:
-        sample = next(
-            (block for block in iter(lambda: file.read(1 << 16) + file.readline(1 << 16), b"") if not block.isascii()),
-            b"",
-        )
-    return chardet.detect(sample, include_encodings=["utf-8", "utf-8-sig", "utf-16", "cp1252"])["encoding"] or "utf-8"
+        sample = next((line for line in iter(partial(file.readline, MAX_ROW_CHARS), b"") if not line.isascii()), b"")
+    return chardet.detect(sample, max_bytes=MAX_ROW_CHARS, include_encodings=_ENCODINGS)["encoding"] or "utf-8"
 
 
 def _name(text: str) -> str:

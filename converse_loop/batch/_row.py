@@ -61,6 +61,7 @@ def identify(items: Iterable[Any]) -> Iterator[Row]:
     with closing(sqlite3.connect("", check_same_thread=False)) as seen:  # On disk, so that memory stays flat.
         seen.execute("PRAGMA cache_size = -512")
         seen.execute("CREATE TABLE seen (name PRIMARY KEY, times, first) WITHOUT ROWID")
+        mark = ""  # Among rows that have ids, a bare number could pass for one of theirs.
         for number, item in enumerate(items, 1):
             row = _as_row(item)
             try:
@@ -73,7 +74,8 @@ def identify(items: Iterable[Any]) -> Iterator[Row]:
             times, first = seen.execute("SELECT times, first FROM seen WHERE name = ?", (name,)).fetchone()
             if row.id is not None and times > 1:
                 row = replace(row, problem=f"duplicate id {row.id!r}, first used on {first}.", duplicate=True)
-            yield replace(row, id=str(number) if row.id is None else row.id, key=digest(name, times, fingerprint))
+            mark = mark if row.id is None else "#"
+            yield replace(row, id=f"{mark}{number}" if row.id is None else row.id, key=digest(name, times, fingerprint))
 
 
 def _as_row(item: Any) -> Row:
