@@ -2,6 +2,7 @@
 
 import os
 import queue
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Mapping
@@ -9,13 +10,13 @@ from concurrent.futures import Future, wait
 from contextlib import ExitStack
 from functools import partial
 from typing import Any, TypeVar
-from weakref import WeakSet
 
 from .._bedrock.failures import Failure, advise, classify
 from .._bedrock.target import Target
 from .._drivers.run import Run
 from .._drivers.threads import spawn
 from .._loop import Loop
+from .._messages import log
 from .._usage import require_price
 from ..errors import BatchStopped, UsageError
 from ..sessions import SessionStore, SQLiteSessions
@@ -55,6 +56,8 @@ def run_batch(
         token_budget: A cap on this call's tokens, as `cost_budget` is on its US dollars.
         approvals: Decisions on the calls that an earlier run left pending.
     """
+    if isinstance(items, str | Mapping):
+        raise UsageError(f"items is a list or an iterator of rows, not one {type(items).__name__}.")
     with ExitStack() as stack:
         if isinstance(journal, str | os.PathLike):
             journal = stack.enter_context(SQLiteSessions(journal, exclusive=True))
@@ -84,17 +87,22 @@ class Batch:
         if allowance.cost_budget is not None or loop._setup.limits.cost_budget is not None:
             for route in loop._setup.routes:
                 require_price(Target(route).base_model)
-        self._concurrency, self._failures = concurrency, 0
-        self._runs: WeakSet[Run] = WeakSet()
+        self._concurrency, self._failures, self._interrupted = concurrency, 0, False
+        self._runs: dict[int, Run] = {}  # The latest of each thread.
         self.quota = Quota(concurrency, allowance)
         self.runner = Runner(
-            loop.replace(sessions=journal), settings_of(loop), approvals, context, self.quota, self._runs.add
+            loop.replace(sessions=journal), settings_of(loop), approvals, context, self.quota, self._watch
         )
 
     def run(self, rows: Iterable[Row]) -> Generator[Outcome, None, None]:
         yield from in_order(self._run_row, rows, self._concurrency, lambda: bool(self.quota.stopped), self._wind_down)
         if self.quota.stopped:
             raise self.quota.stopped
+
+    def _watch(self, run: Run) -> None:
+        self._runs[threading.get_ident()] = run
+        if self._interrupted:
+            run.pace.deadline = time.monotonic()
 
     def _run_row(self, row: Row) -> Outcome:
         outcome = self.runner.run(row)
@@ -108,9 +116,12 @@ class Batch:
     def _wind_down(self, running: list[Future[Outcome]]) -> None:
         """Start nothing more, and give the tools that are running time to finish, so that their outcome is known."""
         self.quota.stop(BatchStopped("It was interrupted."))
-        runs, began = list(self._runs), time.monotonic()
+        self._interrupted = True
+        runs, began = list(self._runs.values()), time.monotonic()
         for run in runs:
             run.pace.deadline = began
+        if any(run.is_in_tool for run in runs):
+            log.warning("Stopping. Tools that are running have %g seconds to finish.", _TOOL_GRACE)
         while wait(running, 0.05).not_done:
             if time.monotonic() - began > (_TOOL_GRACE if any(run.is_in_tool for run in runs) else _GRACE):
                 return
@@ -127,8 +138,17 @@ def in_order(
     begun: deque[Future[R]] = deque()
     ended: queue.SimpleQueue[Future[R]] = queue.SimpleQueue()
     running, ahead = 0, min(64 * concurrency, _MAX_AHEAD)
+    failures: list[Exception] = []
+
+    def read() -> Generator[T, None, None]:
+        try:
+            for item in items:  # noqa: UP028 - `yield from` would close the caller's generator or file
+                yield item
+        except Exception as error:  # The items that have begun are still owed their results.
+            failures.append(error)
+
     try:
-        for item in items:
+        for item in read():
             begun.append(spawn(partial(function, item)))
             begun[-1].add_done_callback(ended.put)
             running += 1
@@ -145,3 +165,5 @@ def in_order(
     finally:
         if begun:
             wind_down(list(begun))
+    if failures:
+        raise failures[0]

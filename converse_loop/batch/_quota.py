@@ -77,12 +77,12 @@ class Quota:
             throttled = classify(error) is Failure.THROTTLED
             raise
         finally:
-            paid = _usage.price(charges[0]) if charges and self._allowance.cost_budget is not None else 0.0
+            paid = _usage.cost(charges) if self._allowance.cost_budget else 0.0
             with self._changed:
                 self._reserve(ticket, -1)
                 self._settle(ticket, charges[0] if charges else None, target.family.burndown)
                 self._adapt(ticket, answered=bool(charges), throttled=throttled)
-                self._dollars += paid
+                self._dollars += ticket.dollars if paid is None else paid
                 self._changed.notify()
 
     def _estimate(self, target: Target, request: dict[str, Any]) -> tuple[float, float]:
