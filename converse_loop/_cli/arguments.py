@@ -62,7 +62,7 @@ def parser() -> ArgumentParser:
         "collect", parents=[rows, output, queued], help="gather the results of sent rows"
     ).add_argument
     add("--table", required=True, help="the workers' DynamoDB table")
-    add("--queue", metavar="URL", help="wait until every row has ended or this queue is empty")
+    add("--queue", metavar="URL", help="wait until every row is done or this queue is empty")
     return top
 
 

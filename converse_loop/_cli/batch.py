@@ -52,12 +52,12 @@ def batch(arguments: Namespace, terminal: Terminal, stack: ExitStack) -> int:
             running.runner.stored(row, reason).to_dict() for row in islice(source.rows(), count, None) if stopped
         )
 
-    with Progress(terminal, total, lambda: running.quota.tokens) as progress, closing(lines()) as rows:
-        try:
+    try:
+        with Progress(terminal, total, lambda: running.quota.tokens) as progress, closing(lines()) as rows:
             output.write(progress.count(rows))
-        except KeyboardInterrupt:
-            terminal.note("Stopping. The same command goes on from here.")
-            raise
+    except KeyboardInterrupt:
+        terminal.note("The same command goes on from here.")
+        raise
     cost = None if arguments.offline else _usage.cost(running.quota.charges)
     status = progress.summarise(f"This run used {spending(running.quota.tokens, cost)}. Wrote {output.path}.")
     if stopped:
@@ -96,7 +96,7 @@ def collect(arguments: Namespace, terminal: Terminal, stack: ExitStack) -> int:
 
 
 def _wait(source: Input, store: DynamoDBSessions, name: str, queue_url: str, progress: Progress) -> None:
-    """Until each row has ended, or the queue is empty. A row that failed may yet be delivered again."""
+    """Until each row is done, or the queue is empty. For any other row, a retry or an approval may be on its way."""
     sqs, ended, empty = _aws.create_client("sqs"), bytearray(progress.total), 0
     while empty < _EMPTY_POLLS:
         empty = empty + 1 if _queue.is_drained(sqs, queue_url) else 0
@@ -104,7 +104,7 @@ def _wait(source: Input, store: DynamoDBSessions, name: str, queue_url: str, pro
         for (number, row), line in zip(
             numbers, _queue.collect(store, name, (row for _, row in open_rows)), strict=True
         ):
-            if row.problem or not line["error"]:
+            if row.problem or line["done"]:
                 ended[number] = True
                 progress.add(line)
         if all(ended):
@@ -118,6 +118,4 @@ def _input(arguments: Namespace) -> tuple[Input, int]:
 
 
 def _output(arguments: Namespace, stack: ExitStack) -> OutputFile:
-    output = OutputFile(arguments.output, arguments.input, overwrite=arguments.overwrite)
-    stack.enter_context(output.journal)
-    return output
+    return OutputFile(arguments.output, arguments.input, stack, overwrite=arguments.overwrite)

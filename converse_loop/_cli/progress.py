@@ -8,6 +8,7 @@ from typing import Any, Self
 from tqdm import tqdm
 
 from .._json import compact
+from .._messages import log
 from .terminal import Terminal
 
 LINE_SECONDS = 10.0
@@ -27,10 +28,17 @@ class Progress:
         self._notes: list[str] = []
 
     def __enter__(self) -> Self:
+        log.addFilter(self._make_room)
         return self
 
     def __exit__(self, *_: object) -> None:
+        log.removeFilter(self._make_room)
         self._bar.close()
+
+    def _make_room(self, _: object) -> bool:
+        """A warning takes the bar's line, and the next row draws the bar again."""
+        self._bar.clear()
+        return True
 
     def count(self, rows: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
         for row in rows:

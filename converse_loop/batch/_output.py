@@ -7,6 +7,8 @@ import os
 import re
 import tempfile
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -21,9 +23,9 @@ _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]")
 
 
 class OutputFile:
-    """Opening one locks the journal beside it, which also remembers what was written."""
+    """Opening one locks the journal beside it until `stack` closes. The journal also remembers what was written."""
 
-    def __init__(self, path: Path, source: Path, *, overwrite: bool) -> None:
+    def __init__(self, path: Path, source: Path, stack: ExitStack, *, overwrite: bool) -> None:
         if not path.parent.is_dir() or (path.exists() and not path.is_file()):
             raise UsageError(f"{path} cannot be written: name a file, in a folder that exists.")
         if path.exists() and path.samefile(source):
@@ -35,7 +37,7 @@ class OutputFile:
         if not journal.exists():
             self._check([])
         try:
-            self.journal = SQLiteSessions(journal, exclusive=True)
+            self.journal = stack.enter_context(SQLiteSessions(journal, exclusive=True))
         except SessionBusy as error:
             raise SessionBusy(f"Another copy of this batch is running: {journal} is in use.") from error
         record = self.journal.read(_SESSION, _RECORD).get(_RECORD)
@@ -54,9 +56,8 @@ class OutputFile:
         draft.unlink(missing_ok=True)
         mode = target.stat().st_mode if target.exists() else 0o666
         try:
-            with open(
-                os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "w", encoding="utf-8", newline=""
-            ) as file:
+            opener = partial(os.open, mode=mode)
+            with open(draft, "x", encoding="utf-8", errors="backslashreplace", newline="", opener=opener) as file:
                 if delimiter:
                     _write_table(file, rows, delimiter, target.parent)
                 else:
