@@ -1,0 +1,37 @@
+import json
+import os
+import time
+from pathlib import Path
+
+import pytest
+
+from tests.batch.shop import APP
+
+BATCH = ("batch", "in.jsonl", "-o", "out.jsonl", *APP)
+needs_signals = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
+
+
+def write_rows(prompts):
+    """Write in.jsonl, from a dict of id to prompt or from a list of prompts."""
+    named = isinstance(prompts, dict)
+    rows = [{"id": key, "prompt": prompts[key]} if named else {"prompt": key} for key in prompts]
+    Path("in.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+
+
+def refunds(count):
+    return {f"o{number:03}": f"refund o{number:03}" for number in range(count)}
+
+
+def output(name="out.jsonl"):
+    return [json.loads(line) for line in Path(name).read_text().splitlines()]
+
+
+def answers():
+    return [(row["id"], row["text"]) for row in output()]
+
+
+def wait_until(condition, seconds=60):
+    end = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < end, "The condition never came true."
+        time.sleep(0.002)

@@ -1,0 +1,195 @@
+"""Running a batch again: nothing is paid for twice, and no side effect repeats."""
+
+import random
+import signal
+import time
+from pathlib import Path
+
+import pytest
+
+from converse_loop.batch import run_batch
+from converse_loop.sessions import SessionBusy, SQLiteSessions
+from converse_loop.testing import delay, error, reply
+from tests.batch.kit import BATCH, answers, needs_signals, output, refunds, wait_until, write_rows
+from tests.batch.shop import clerk, effects, loop, prompt_of
+
+
+def test_finished_rows_cost_nothing(cli, bedrock):
+    write_rows(refunds(3))
+    cli(*BATCH)
+    first = output()
+    Path("out.jsonl").unlink()
+    again = cli(*BATCH, "--concurrency", 1, "--max-turns", 5)
+    assert (again.status, output(), len(bedrock.requests), effects()) == (0, first, 6, list(refunds(3)))
+    assert "This run used 0 tokens" in again.err
+
+
+def test_a_failed_row_goes_on_from_its_last_step(cli, bedrock):
+    write_rows(["refund a"])
+    bedrock.script(clerk, error("ValidationException", "Not now."))
+    assert cli(*BATCH).status == 3
+    assert cli(*BATCH).status == 0
+    assert (answers(), effects(), len(bedrock.requests)) == ([("1", "a: refunded")], ["a"], 3)
+
+
+def test_a_cut_answer_is_reported_and_not_paid_for_again(cli, bedrock):
+    write_rows(["a"])
+    bedrock.script(reply("Half", stop_reason="max_tokens"))
+    for _ in range(2):
+        ran = cli(*BATCH)
+        assert (ran.status, len(bedrock.requests)) == (3, 1)
+        assert "Row 1, unfinished: max_tokens" in ran.err
+
+
+@pytest.mark.parametrize("named", [True, False])
+def test_a81_inserted_and_reordered_rows_get_their_own_answers(cli, named):
+    for orders in ("abc", "cxab"):
+        rows = {order: f"refund {order}" for order in orders}
+        write_rows(rows if named else list(rows.values()))
+        assert cli(*BATCH).status == 0
+        assert [row["text"] for row in output()] == [f"{order}: refunded" for order in orders]
+    assert effects() == list("abcx")
+
+
+def test_a81_an_edited_row_never_gets_the_old_answer(cli, bedrock):
+    write_rows({"a": "old", "b": "same"})
+    cli(*BATCH)
+    write_rows({"a": "new", "b": "same"})
+    cli(*BATCH)
+    assert (answers(), len(bedrock.requests)) == ([("a", "new"), ("b", "same")], 3)
+
+
+@pytest.mark.parametrize("change", [("--system", "Be brief."), ("--model", "us.amazon.nova-pro-v1:0")])
+def test_a81_other_settings_get_new_answers(cli, bedrock, change):
+    write_rows(["a"])
+    cli(*BATCH)
+    assert "run afresh" in cli(*BATCH, *change).err
+    cli(*BATCH)
+    assert len(bedrock.requests) == 2
+
+
+def test_a81_a_prompt_of_123_fails_alone(cli):
+    write_rows({"a": "one", "b": 123, "c": "123"})
+    assert cli(*BATCH).status == 3
+    assert answers() == [("a", "one"), ("b", ""), ("c", "123")]
+
+
+def test_equal_prompts_without_ids_are_rows_of_their_own(bedrock):
+    for count in (2, 3):
+        assert all(outcome.done for outcome in run_batch(loop, ["refund a"] * count, journal="journal"))
+        assert effects() == ["a"] * count
+
+
+def test_a_store_can_be_the_journal(bedrock):
+    with SQLiteSessions("journal") as store:
+        for _ in range(2):
+            (outcome,) = run_batch(loop, ["refund a"], journal=store)
+        assert (store.messages(outcome.session), effects()) == (outcome.result.messages, ["a"])
+
+
+@needs_signals
+def test_a82_a_kill_loses_no_finished_row_and_a_second_copy_is_refused(cli, start, bedrock):
+    write_rows(refunds(10))
+    Path("hold-o005").touch()
+    process = start(*BATCH, "--concurrency", 1)
+    wait_until(lambda: "o005" in effects())
+
+    second = cli(*BATCH)
+    assert second.status == 1
+    assert "Another copy of this batch is running" in second.err
+    with pytest.raises(SessionBusy):
+        list(run_batch(loop, ["a"], journal="out.jsonl.journal"))
+
+    process.kill()
+    process.wait()
+    assert not Path("out.jsonl").exists()
+    again = cli(*BATCH)
+    assert (again.status, effects(), len(bedrock.requests)) == (0, list(refunds(10)), 20)
+    assert [row["id"] for row in output() if row["unknown"]] == ["o005"]
+    assert "outcome unknown" in output()[5]["text"]
+    assert "outcome is unknown" in again.err
+
+
+@needs_signals
+def test_a82_a_torn_journal_and_draft_are_tolerated(cli, start):
+    write_rows(["a"])
+    cli(*BATCH)
+    before = output()
+    write_rows(refunds(4))
+    Path("hold-o003").touch()
+    process = start(*BATCH, "--concurrency", 1)
+    wait_until(lambda: "o003" in effects())
+    process.kill()
+    process.wait()
+    assert output() == before
+    for name in ("out.jsonl.journal-wal", ".out.jsonl.draft"):
+        with open(name, "ab") as file:
+            file.write(b'{"half a wri')
+    assert cli(*BATCH).status == 0
+    assert [row["id"] for row in output()] == effects() == list(refunds(4))
+
+
+@needs_signals
+def test_ctrl_c_waits_for_a_running_tool_but_not_for_the_model(cli, start, bedrock):
+    write_rows(["refund a", "slow", "refund b"])
+    bedrock.respond(lambda request: delay(600 if prompt_of(request) == "slow" else 0, clerk))
+    Path("hold-a").touch()
+    process = start(*BATCH, "--concurrency", 2)
+    wait_until(lambda: effects() and len(bedrock.requests) == 2)
+    process.send_signal(signal.SIGINT)
+    assert "Tools that are running have 30 seconds" in process.stderr.readline()
+    Path("hold-a").unlink()
+    assert (process.wait(60), effects()) == (130, ["a"])
+    assert process.stderr.read() == "The same command goes on from here.\nInterrupted.\n"
+
+    bedrock.respond(clerk)
+    assert cli(*BATCH).status == 0
+    assert ([text for _, text in answers()], effects()) == (["a: refunded", "slow", "b: refunded"], ["a", "b"])
+
+
+@needs_signals
+def test_twenty_kills_leave_every_row_once_and_repeat_no_side_effect(cli, start, bedrock, monkeypatch):
+    rows, chance = refunds(200), random.Random(5)
+    write_rows(rows)
+    monkeypatch.setenv("REFUND_SECONDS", "0.01")
+    for _ in range(20):
+        goal = len(bedrock.requests) + chance.randint(1, 10)
+        process = start(*BATCH, "--concurrency", 4)
+        wait_until(lambda goal=goal: len(bedrock.requests) >= goal)
+        time.sleep(chance.uniform(0, 0.015))
+        process.kill()
+        assert process.wait() == -signal.SIGKILL
+
+    assert cli(*BATCH).status == 0
+    assert [row["id"] for row in output()] == list(rows)
+    assert len(effects()) == len(set(effects()))
+    unknown = {row["id"] for row in output() if row["unknown"]}
+    assert unknown, "No kill fell inside a tool."
+    assert rows.keys() - unknown <= set(effects())
+    assert all(row["text"] == f"{row['id']}: refunded" for row in output() if row["id"] not in unknown)
+    assert len(bedrock.requests) <= 2 * len(rows) + 20 * 4
+    # A kill between a request's headers and its body leaves an empty request. No other may be refused.
+    assert len(bedrock.refusals) <= sum("inferenceConfig" not in request for request in bedrock.requests)
+
+
+def test_rows_wait_for_approval_and_each_decision_counts_once(cli):
+    write_rows(["cancel a", "cancel b", "cancel c", "refund d"])
+    ran = cli(*BATCH)
+    a, b, c = (row["pending"][0]["id"] for row in output()[:3])
+    assert (ran.status, effects()) == (3, ["d"])
+    assert f'--approve {a} runs cancel {{"order":"a"}}' in ran.err
+    assert "1 done, 3 waiting for approval" in ran.err
+
+    for _ in range(2):
+        assert cli(*BATCH, "--approve", a, "--deny", b).status == 3
+        assert ([row["done"] for row in output()], effects()) == ([True, True, False, True], ["a", "d"])
+    assert "denied" in output()[1]["text"]
+    assert cli(*BATCH, "--approve", b, "--approve", c).status == 0
+    assert effects() == ["a", "c", "d"]
+
+
+def test_an_approval_does_not_carry_over_to_an_edited_row(bedrock):
+    (old,) = run_batch(loop, [{"id": 1, "prompt": "cancel a"}], journal="journal")
+    approvals = {old.result.pending[0].id: True}
+    (new,) = run_batch(loop, [{"id": 1, "prompt": "cancel b"}], journal="journal", approvals=approvals)
+    assert (new.result.stop_reason, effects()) == ("approval", [])
