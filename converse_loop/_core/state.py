@@ -6,7 +6,6 @@ from typing import Any
 
 from .._json import digest
 from .._messages import (
-    FINISHED,
     Call,
     Message,
     Part,
@@ -75,9 +74,9 @@ class State:
         """The last reply's calls, until all are answered."""
 
     def call_id(self, call: Call, position: int | None = None, nonce: str | None = None) -> str:
-        """The call's approval id and idempotency key. A model reuses `toolUseId`s, so they will not do."""
+        """The call's approval id and idempotency key. A model reuses `toolUseId`s, so they alone will not do."""
         position = len(self.messages) - 1 if position is None else position
-        return f"{nonce or self.ledger.nonce}-{digest(position, call.index, call.name, call.input)[:16]}"
+        return f"{nonce or self.ledger.nonce}-{digest(position, call.index, call.use_id, call.name, call.input)[:16]}"
 
     def describe(self, call: Call, position: int | None = None) -> ToolCall:
         return ToolCall(self.call_id(call, position), call.name, call.input)
@@ -91,14 +90,13 @@ class State:
         self.messages += messages
 
     def resume(self) -> None:
-        """Go on with no new input: the same run if it was interrupted, and a new one after a cut reply or a limit."""
+        """Go on with no new input: a new run after a cut reply, and the same one, counted afresh, after a limit."""
         ledger = self.ledger
-        if ledger.finished and ledger.outcome not in (*FINISHED, "approval"):
+        if ledger.finished:
             self._begin_run()
             self.close_calls()
         elif ledger.outcome in _LIMITS:
             self.ledger = replace(ledger, turns=0, calls=0, invalid_answers=0, charges=[])
-        self.ledger.outcome, self.ledger.finished = None, False
 
     def hold(self, waiting: list[int]) -> None:
         """Take a bare history's last reply as one that was paused for approval."""

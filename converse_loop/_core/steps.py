@@ -79,7 +79,7 @@ def _plan_calls(state: State, limits: Limits, traits: Sequence[Traits]) -> Answe
             refused.append((call, denial))
         elif number >= room:
             refused.append((call, f"Not run: the limit of {limits.max_tool_calls} tool calls was reached."))
-        elif kind.needs_approval and str(call.index) not in ledger.decisions:
+        elif call.index in ledger.waiting or (kind.needs_approval and str(call.index) not in ledger.decisions):
             waiting.append(call.index)
         elif groups and kind.read_only and traits[groups[-1][0].index].read_only:
             groups[-1].append(call)

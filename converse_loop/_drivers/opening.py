@@ -68,7 +68,10 @@ def open_bare(state: State, request: Request, toolbox: Toolbox) -> None:
 
 
 def open_stored(state: State, prompt: list[Message], request: Request, lease: Lease) -> tuple[State, bool]:
-    """The state to report or go on from, and whether there is anything to do."""
+    """The state to report or go on from, and whether there is anything to do.
+
+    A repeat, of a request id or of approvals, only ever finishes its run. It begins none, and lifts no limit.
+    """
     if prompt and request.approvals:
         raise UsageError("Send a prompt or approvals, not both: a new prompt denies whatever is pending.")
     key = request.request_id and digest(request.request_id, request.approvals or None)
@@ -78,7 +81,7 @@ def open_stored(state: State, prompt: list[Message], request: Request, lease: Le
             raise RequestConflict("This request_id was already used with another prompt. Give each its own.")
         if earlier.ledger.finished:
             return earlier, False
-        state.resume()
+        state.ledger.outcome = None
         return state, True
 
     if not prompt and not state.messages:
@@ -90,9 +93,11 @@ def open_stored(state: State, prompt: list[Message], request: Request, lease: Le
     if prompt:
         state.prompt(prompt)
     elif not state.decide(request.approvals or {}, stored=True):
-        if before.finished and before.outcome in FINISHED:
+        if before.finished and (request.approvals or before.outcome in (*FINISHED, "approval")):
             return state, False
-        state.resume()
+        if not request.approvals:
+            state.resume()
+        state.ledger.outcome = None
     if state.ledger.requests is not before.requests:
         lease.keep(list(before.requests), ended)
     if key:
