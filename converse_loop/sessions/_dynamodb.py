@@ -106,7 +106,7 @@ class DynamoDBSessions(SessionStore):
         items = {item["sk"]["S"]: item for item in self._items(session, prefix)}
         if any("expires" in item for item in items.values()):
             lease = self._client.get_item(**self._at(session, _LEASE), ConsistentRead=True).get("Item", {})
-            if not _is_live(lease):
+            if not _is_live(lease, while_held=True):
                 return {}
         return {
             name: b"".join(items[_piece_key(name, n)]["data"]["B"] for n in range(int(item["pieces"]["N"])))
@@ -194,9 +194,10 @@ def _piece_key(name: str, number: int) -> str:
     return f"{name}#{number}" if number else name
 
 
-def _is_live(lease: Item) -> bool:
+def _is_live(lease: Item, *, while_held: bool = False) -> bool:
     """Whether the session has been written and has not expired. A `live_until` of 0 means for ever."""
-    return "live_until" in lease and not 0 < float(lease["live_until"]["N"]) < time.time()
+    held = while_held and "holder" in lease and float(lease["held_until"]["N"]) > time.time()
+    return "live_until" in lease and (held or not 0 < float(lease["live_until"]["N"]) < time.time())
 
 
 def _held_by(owner: str) -> Item:
