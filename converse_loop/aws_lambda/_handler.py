@@ -61,7 +61,7 @@ class _Handler:
             if not isinstance(event, Mapping):
                 raise UsageError('The event must be an object, such as {"prompt": "Hello"}.')
             if _http.is_http(event):
-                return self._serve(event, _deadline(context, self.gateway_timeout or _http.gateway_seconds(event)))
+                return self._serve(event, _deadline(context, _http.gateway_seconds(event, self.gateway_timeout)))
             if "Records" in event and all(record.get("eventSource") == "aws:sqs" for record in event["Records"]):
                 from ..batch._queue import work
 

@@ -1,6 +1,7 @@
 """HTTP events, from API Gateway (both payload versions) and function URLs. All that a caller sends is untrusted."""
 
 import json
+import time
 from base64 import b64decode
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -34,9 +35,15 @@ def is_http(event: Event) -> bool:
     return "requestContext" in event or "httpMethod" in event
 
 
-def gateway_seconds(event: Event) -> float | None:
-    """How long the caller's gateway waits. A function URL waits for as long as the function runs."""
-    return None if ".lambda-url." in _context(event).get("domainName", "") else GATEWAY_SECONDS
+def gateway_seconds(event: Event, limit: float | None) -> float | None:
+    """How much longer the caller's gateway waits. A function URL waits for as long as the function runs."""
+    context = _context(event)
+    if not limit and ".lambda-url." in (context.get("domainName") or ""):
+        return None
+    # The gateway's clock ran through the authorizer and the cold start. An event older than the limit is a replay.
+    waited = time.time() - (context.get("timeEpoch") or context.get("requestTimeEpoch") or 0) / 1000
+    limit = limit or GATEWAY_SECONDS
+    return limit - waited if 0 < waited < limit else limit
 
 
 def read_body(event: Event, limit: int) -> dict[str, Any]:
@@ -60,20 +67,18 @@ def read_body(event: Event, limit: int) -> dict[str, Any]:
 
 def identity(event: Event) -> tuple[str | None, Mapping[str, Any]]:
     """The principal and its claims. Only what the gateway itself has filled in is read, never a header."""
-    context = _context(event)
-    authorizer, signer = context.get("authorizer") or {}, context.get("identity") or {}
-    iam = authorizer.get("iam") or signer
-    claims = (authorizer.get("jwt") or authorizer).get("claims") or authorizer.get("lambda") or authorizer
+    authorizer = _under(_context(event), "authorizer")
+    iam = _under(authorizer, "iam") or _under(_context(event), "identity")
+    claims = _under(_under(authorizer, "jwt") or authorizer, "claims") or _under(authorizer, "lambda") or authorizer
     # Everyone in a Cognito identity pool signs with one role, so the identity comes before the role's ARN.
-    pool_identity = (iam.get("cognitoIdentity") or {}).get("identityId") or iam.get("cognitoIdentityId")
+    pool_identity = _under(iam, "cognitoIdentity").get("identityId") or iam.get("cognitoIdentityId")
     found = claims.get("sub") or claims.get("principalId") or pool_identity or iam.get("userArn")
     return found and str(found), claims
 
 
 def is_authenticated(event: Event) -> bool:
-    return any((_context(event).get("authorizer") or {}).values()) or "lambda" in (
-        _context(event).get("authorizer") or {}
-    )
+    authorizer = _under(_context(event), "authorizer")
+    return any(authorizer.values()) or "lambda" in authorizer
 
 
 def respond(status: int, body: Mapping[str, Any]) -> dict[str, Any]:
@@ -82,4 +87,9 @@ def respond(status: int, body: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _context(event: Event) -> Mapping[str, Any]:
-    return event.get("requestContext") or {}
+    return _under(event, "requestContext")
+
+
+def _under(parent: Mapping[str, Any], key: str) -> Mapping[str, Any]:
+    """The object under a key. It may be null, and a REST authorizer may have put a string of its own there."""
+    return child if isinstance(child := parent.get(key), Mapping) else {}
