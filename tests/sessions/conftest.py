@@ -1,0 +1,56 @@
+import copy
+from collections import defaultdict
+from contextlib import ExitStack
+from types import SimpleNamespace
+
+import pytest
+
+from converse_loop.sessions import DynamoDBSessions, SQLiteSessions
+
+from .support import Clock, strict_dynamodb
+
+
+def _backup(value):
+    """moto copies a whole table for each action of a transaction. To roll ours back, its index of items is enough."""
+    if not hasattr(value, "hash_key_attr"):
+        return copy.deepcopy(value)
+    table = copy.copy(value)
+    table.items = defaultdict(dict, {key: copy.copy(items) for key, items in value.items.items()})
+    return table
+
+
+@pytest.fixture
+def dynamodb(moto_server, monkeypatch):
+    """A client, and a table named "sessions"."""
+    monkeypatch.setattr("moto.dynamodb.models.copy", SimpleNamespace(deepcopy=_backup))
+    client = strict_dynamodb()
+    DynamoDBSessions("sessions", client=client).create_table()
+    return client
+
+
+@pytest.fixture(params=["sqlite", "dynamodb"])
+def open_store(request, tmp_path):
+    """Opens the same sessions each time, as another process would."""
+    if request.param == "dynamodb":
+        client = request.getfixturevalue("dynamodb")
+        yield lambda **options: DynamoDBSessions("sessions", client=client, **options)
+        return
+    with ExitStack() as stack:
+        yield lambda **options: stack.enter_context(SQLiteSessions(tmp_path / "sessions.db", **options))
+
+
+@pytest.fixture
+def store(open_store):
+    return open_store()
+
+
+@pytest.fixture
+def memory():
+    """For behaviour that does not depend on the store."""
+    with SQLiteSessions(":memory:") as store:
+        yield store
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    return Clock(monkeypatch)

@@ -1,0 +1,41 @@
+import json
+import os
+import subprocess
+import sys
+from collections import Counter
+
+import pytest
+
+from tests.helpers import ROOT, results, said
+
+from .support import texts
+
+TOOLS = ("refund", "upsert", "email")
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork and SIGKILL")
+@pytest.mark.parametrize("kind", ["sqlite", "dynamodb"])
+def test_a_kill_at_any_boundary_repeats_no_side_effect_and_loses_no_turn(kind, request, tmp_path):
+    if kind == "dynamodb":
+        request.getfixturevalue("dynamodb")
+    command = [sys.executable, "-m", "tests.sessions.sweep", kind, tmp_path]
+    sweep = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=600)
+    assert sweep.returncode == 0, sweep.stderr
+
+    kills, unknowns = Counter(), set()
+    for *notes, end in map(json.loads, sweep.stdout.splitlines()):
+        (killed,) = (note["killed"] for note in notes if "killed" in note)
+        kills[killed] += 1
+        unknowns.update(end["unknown"])
+        assert [message["role"] for message in end["messages"]] == ["user", "assistant"] * 2, killed
+        assert (texts(end["messages"]), end["text"]) == (["Refund it"], "Done."), killed
+        for name, result in zip(TOOLS, results(end["messages"][2]), strict=True):
+            keys = [note["key"] for note in notes if note.get("effect") == name]
+            if name in end["unknown"]:
+                assert len(keys) <= 1 and "outcome unknown" in said(result), killed
+            else:
+                assert len(set(keys) if name == "upsert" else keys) == 1 and said(result) == "ok", killed
+
+    counts = {"acquire": 2, "write": 10} | dict.fromkeys(TOOLS, 1)
+    assert kills == {f"{side} {name}": count for name, count in counts.items() for side in ("before", "after")}
+    assert unknowns == {"refund", "email"}
