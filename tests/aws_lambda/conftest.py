@@ -1,0 +1,3 @@
+from tests.sessions.conftest import dynamodb, memory
+
+__all__ = ["dynamodb", "memory"]

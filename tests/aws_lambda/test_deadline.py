@@ -1,0 +1,56 @@
+import time
+
+import pytest
+
+from converse_loop.aws_lambda import make_handler
+from converse_loop.testing import call, delay
+from tests.sessions.support import Shop
+
+from .support import Context, post
+
+
+@pytest.mark.parametrize(("seconds", "gateway"), [(0.4, None), (900, 0.4)])
+def test_a79_a_slow_model_call_is_left_at_the_earlier_deadline_and_resumed(memory, seconds, gateway):
+    slow, shop = Shop(memory), Shop(memory)
+    slow.bedrock.script(delay(20, call("refund", order="late")))
+    stopped = post(make_handler(slow.loop, gateway_timeout=gateway), {"prompt": "Refund it"}, seconds=seconds)
+    assert (stopped["status"], stopped["stop_reason"], stopped["done"]) == (200, "deadline", False)
+    assert post(make_handler(shop.loop), {"session": stopped["session"]})["text"] == "Refunded A1."
+
+
+@pytest.mark.parametrize(
+    ("front", "field", "age", "least", "most"),
+    [
+        ("rest", "requestTimeEpoch", 0, 20, 28),
+        ("http", "timeEpoch", 0, 20, 28),
+        ("url", "timeEpoch", 0, 800, 899),
+        ("rest", "requestTimeEpoch", 9, 10, 19),
+        ("http", "timeEpoch", 9, 10, 19),
+        ("http", "timeEpoch", 86_400, 20, 28),  # A saved event, sent again by hand.
+    ],
+)
+def test_a79_the_gateways_clock_includes_a_cold_start(front, field, age, least, most):
+    shop, left = Shop(), []
+    shop.during_refund = lambda: left.append(shop.refunds[0].time_left)
+    sent = {field: int((time.time() - age) * 1000)}
+    post(make_handler(shop.loop), {"prompt": "Refund it"}, front=front, seconds=900, **sent)
+    assert least < left[0] <= most
+
+
+def test_with_no_time_the_prompt_is_kept_and_nothing_is_called(memory):
+    shop = Shop(memory)
+    handler = make_handler(shop.loop)
+    stopped = handler({"prompt": "Refund it"}, Context(0))
+    assert (stopped["stop_reason"], shop.bedrock.requests) == ("deadline", [])
+    assert handler({"session": stopped["session"]}, Context())["text"] == "Refunded A1."
+
+
+def test_a_side_effect_is_seen_to_its_end_and_no_other_starts_after_the_deadline(memory):
+    shop = Shop(memory)
+    handler = make_handler(shop.loop)
+    handler({"prompt": "Warm up"}, Context())
+    shop.bedrock.script([call("refund", order="A"), call("refund", order="B")])
+    shop.during_refund = lambda: time.sleep(shop.refunds[0].time_left + 0.01)
+    stopped = handler({"prompt": "Both"}, Context(1.5))
+    assert (stopped["stop_reason"], stopped["unknown"], len(shop.refunds)) == ("deadline", [], 1)
+    assert handler({"session": stopped["session"]}, Context())["text"] == "Refunded A. / Refunded B."
