@@ -77,13 +77,13 @@ class Quota:
             throttled = classify(error) is Failure.THROTTLED
             raise
         finally:
-            paid = _usage.cost(charges) if self._allowance.cost_budget else 0.0
             with self._changed:
                 self._reserve(ticket, -1)
                 self._settle(ticket, charges[0] if charges else None, target.family.burndown)
                 self._adapt(ticket, answered=bool(charges), throttled=throttled)
-                self._dollars += ticket.dollars if paid is None else paid
                 self._changed.notify()
+                paid = _usage.cost(charges) if self._allowance.cost_budget else 0.0
+                self._dollars += ticket.dollars if paid is None else paid
 
     def _estimate(self, target: Target, request: dict[str, Any]) -> tuple[float, float]:
         """What Bedrock reserves: all the input, and `maxTokens`."""

@@ -8,7 +8,7 @@ from botocore.exceptions import ClientError
 
 from converse_loop import Loop
 from converse_loop.batch import BatchStopped, _quota, run_batch
-from converse_loop.errors import UsageError
+from converse_loop.errors import ConverseLoopError
 from converse_loop.testing import LocalBedrock, delay, error, reply
 from tests.batch.kit import BATCH, output, write_rows
 from tests.batch.shop import prompt_of
@@ -142,7 +142,7 @@ def test_a_cost_budget():
         outcomes.extend(run_batch(loop_on(bedrock), rows(500), cost_budget=0.005))
     costs = [outcome.result.cost for outcome in outcomes if outcome.done]
     assert sum(costs[1:]) < 0.005 <= sum(costs)
-    with pytest.raises(UsageError, match="price"):
+    with pytest.raises(ConverseLoopError, match="price of .* is unknown"):
         list(run_batch(Loop("acme.unknown", client=bedrock.client()), rows(1), cost_budget=1))
 
 
@@ -152,9 +152,7 @@ def test_a_reply_that_cannot_be_priced_counts_at_its_worst(monkeypatch):
     price = _quota._usage.price
 
     def default_tier_only(charge):
-        if charge["tier"] != "default":
-            raise UsageError("The price is unknown.")
-        return price(charge)
+        return price(charge if charge["tier"] == "default" else charge | {"model": "acme.unknown"})
 
     monkeypatch.setattr(_quota._usage, "price", default_tier_only)
     bedrock = LocalBedrock(lambda request: reply("ok", serviceTier={"type": "priority"}))
