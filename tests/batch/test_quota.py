@@ -142,7 +142,7 @@ def test_a_cost_budget():
         outcomes.extend(run_batch(loop_on(bedrock), rows(500), cost_budget=0.005))
     costs = [outcome.result.cost for outcome in outcomes if outcome.done]
     assert sum(costs[1:]) < 0.005 <= sum(costs)
-    with pytest.raises(ConverseLoopError, match="price of .* is unknown"):
+    with pytest.raises(ConverseLoopError, match=r"price of .* is unknown"):
         list(run_batch(Loop("acme.unknown", client=bedrock.client()), rows(1), cost_budget=1))
 
 
