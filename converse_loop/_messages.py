@@ -13,6 +13,8 @@ log.addHandler(logging.NullHandler())
 
 FINISHED = ("end_turn", "stop_sequence")
 BLOCKED = "[Removed: a guardrail blocked this.]"
+CORRECTION = "That answer is not valid:"
+"""How the message starts that sends a typed answer back."""
 
 
 class Reply(TypedDict):
@@ -61,7 +63,9 @@ def parts_of(message: Mapping[str, Any]) -> list[Part]:
 
 
 def is_prompt(message: Message) -> bool:
-    return message["role"] != "assistant" and any("toolResult" not in part for part in parts_of(message))
+    """Whether a person wrote some of this message."""
+    ours = ("toolResult" in part or str(part.get("text")).startswith(CORRECTION) for part in parts_of(message))
+    return message["role"] != "assistant" and not all(ours)
 
 
 def part_text(part: Part) -> str:
@@ -90,11 +94,30 @@ def cut_off_notice(stop_reason: str) -> str:
     return f"Not run: your reply was truncated or stopped ({stop_reason}), so this call may be incomplete."
 
 
-def append_reply(messages: list[Message], parts: list[Part]) -> None:
-    """Store a reply, unless it is empty. Input that a guardrail blocked is redacted, or it would block every turn."""
-    if isinstance(parts, StoppedParts) and parts.input_blocked and messages and messages[-1]["role"] == "user":
-        blocked = parts_of(messages[-1])
-        kept = [result_part(p["toolResult"]["toolUseId"], BLOCKED, error=True) for p in blocked if "toolResult" in p]
-        messages[-1] = {"role": "user", "content": kept + [{"text": BLOCKED}] * (len(kept) < len(blocked))}
+def append_reply(messages: list[Message], parts: list[Part]) -> list[int]:
+    """Store a reply, unless it is empty, and return the positions of any messages that were redacted.
+
+    Input that a guardrail blocked is redacted, or it would block every later turn.
+    """
+    blocked = []
+    if isinstance(parts, StoppedParts) and parts.input_blocked:
+        new = range(reply_end(messages), len(messages))
+        blocked = [position for position in new if is_prompt(messages[position])] or list(new)
+    for position in blocked:
+        messages[position] = {"role": "user", "content": _redacted(messages[position])}
     if any("text" not in part or part["text"].strip() for part in parts):
         messages.append({"role": "assistant", "content": parts})
+    return blocked
+
+
+def reply_end(messages: list[Message]) -> int:
+    """The position after the last reply, or 0 if there is none."""
+    return next((i + 1 for i in reversed(range(len(messages))) if messages[i]["role"] == "assistant"), 0)
+
+
+def _redacted(message: Message) -> list[Part]:
+    """A result keeps its id and status, so that the model does not take a side effect to have failed."""
+    results, notice = [part for part in parts_of(message) if "toolResult" in part], [{"text": BLOCKED}]
+    if is_prompt(message) or not results:
+        return results + notice
+    return [{"toolResult": part["toolResult"] | {"content": notice}} for part in results]

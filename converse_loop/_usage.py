@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, TypedDict
 
-from .errors import MissingExtra, UsageError
+from .errors import MissingExtra, SetupError
 
 COUNTS = ("inputTokens", "outputTokens", "cacheReadInputTokens", "cacheWriteInputTokens")
 _LONG_WRITES = "cacheWrite1hInputTokens"
@@ -54,7 +54,7 @@ def cost(charges: Iterable[Charge]) -> float | None:
     """US dollars, or None if a price is unknown or the `cost` extra is not installed."""
     try:
         return sum(map(price, charges), 0.0)
-    except (UsageError, MissingExtra):
+    except (SetupError, MissingExtra):
         return None
 
 
@@ -72,7 +72,7 @@ def price(item: Charge) -> float:
         cache_write_tokens=tokens.get("cacheWriteInputTokens"),
         cache_write_1h_tokens=tokens.get(_LONG_WRITES),
     )
-    unknown = UsageError(
+    unknown = SetupError(
         f"The price of {item['model']!r} is unknown, so no cost budget can be kept. Use a token budget."
     )
     try:

@@ -29,6 +29,10 @@ class RequestConflict(UsageError):
     """A request id was used again with another prompt."""
 
 
+class SetupError(ConverseLoopError, ValueError):
+    """The loop's settings cannot work here, whatever the prompt."""
+
+
 class MissingExtra(ConverseLoopError, ImportError):
     """A feature needs an optional dependency that is not installed."""
 

@@ -16,6 +16,14 @@ def pytest_addoption(parser):
     parser.addoption("--live", action="store_true", help="run tests/test_live.py against the real Bedrock")
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """Some tests log lone surrogates on purpose, which xdist cannot send between its processes."""
+    report = yield
+    report.sections = [(title, text.encode(errors="backslashreplace").decode()) for title, text in report.sections]
+    return report
+
+
 @pytest.fixture(autouse=True)
 def isolated(request, monkeypatch, tmp_path):
     """No test sees the machine's AWS settings or another test's tools, or waits long for a retry."""

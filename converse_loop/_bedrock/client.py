@@ -3,6 +3,7 @@
 import os
 import time
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -28,7 +29,6 @@ class Known:
 
 
 _known: WeakKeyDictionary[Any, Known] = WeakKeyDictionary()
-_clients: dict[tuple[Any, ...], Any] = {}
 
 
 def known(client: Any) -> Known:
@@ -40,25 +40,27 @@ def known(client: Any) -> Known:
 
 def bedrock_client(region: str | None = None) -> Any:
     """The shared client for the current AWS settings. Its own retries are off: ours are the only ones."""
-    key = (region, *_aws.settings())
     with _aws.lock:
-        if key not in _clients:
-            # botocore takes even an empty bearer token over real credentials.
-            signing = {"signature_version": "v4"} if os.environ.get("AWS_BEARER_TOKEN_BEDROCK") == "" else {}
-            client = _aws.create_client(
-                "bedrock-runtime",
-                region,
-                retries={"mode": "standard", "total_max_attempts": 1},
-                connect_timeout=5,
-                read_timeout=READ_TIMEOUT,
-                max_pool_connections=_POOL_SIZE,
-                tcp_keepalive=True,
-                **signing,
-            )
-            encoding.install(client)
-            known(client).own = True
-            _clients[key] = client
-        return _clients[key]
+        return _create(region, _aws.settings())
+
+
+@lru_cache(16)
+def _create(region: str | None, settings: object) -> Any:
+    # botocore takes even an empty bearer token over real credentials.
+    signing = {"signature_version": "v4"} if os.environ.get("AWS_BEARER_TOKEN_BEDROCK") == "" else {}
+    client = _aws.create_client(
+        "bedrock-runtime",
+        region,
+        retries={"mode": "standard", "total_max_attempts": 1},
+        connect_timeout=5,
+        read_timeout=READ_TIMEOUT,
+        max_pool_connections=_POOL_SIZE,
+        tcp_keepalive=True,
+        **signing,
+    )
+    encoding.install(client)
+    known(client).own = True
+    return client
 
 
 def supports(client: Any, shape: str, member: str) -> bool:

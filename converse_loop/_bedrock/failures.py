@@ -6,7 +6,7 @@ from enum import Enum, auto
 from typing import Any
 
 from .._aws import code_of
-from ..errors import BadReply
+from ..errors import BadReply, SetupError
 from .families import Family
 
 
@@ -88,6 +88,8 @@ def classify(error: BaseException) -> Failure:
         if _OVERFLOW.search(str(error).lower()):
             return Failure.OVERFLOW
         return Failure.NO_ACCESS if _NO_MODEL.search(str(error).lower()) else Failure.OTHER
+    if isinstance(error, SetupError):
+        return Failure.NO_ACCESS
     if isinstance(error, exceptions.ReadTimeoutError | urllib3.exceptions.ReadTimeoutError):
         return Failure.COSTLY
     broken = (BadReply, parsers.ResponseParserError, eventstream.ParserError, urllib3.exceptions.HTTPError)

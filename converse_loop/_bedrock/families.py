@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Literal
 
-from ..errors import UsageError
+from ..errors import SetupError
 
 
 @dataclass(frozen=True)
@@ -126,7 +126,7 @@ def default_model(region: str) -> str:
     for pattern, profile in _PROFILES.items():
         if re.match(pattern, region):
             return f"{profile}.{_DEFAULT_MODEL}"
-    raise UsageError(
+    raise SetupError(
         f"The default model has no inference profile that keeps data near {region}. Pass model=... or set "
         f"CONVERSE_LOOP_MODEL. If your data may go abroad, 'global.{_DEFAULT_MODEL}' is one choice."
     )

@@ -34,12 +34,17 @@ class Stream:
     def read(self) -> list[TextDelta | ReasoningDelta] | None:
         """Block until there is something to show, and return it. None means that the stream has ended."""
         deltas: list[TextDelta | ReasoningDelta] = []
-        for batch in self._batches:
-            for event in batch:
-                self._add(event, deltas)
-            if deltas:
-                return deltas
-        self._ended = True
+        try:
+            for batch in self._batches:
+                for event in batch:
+                    self._add(event, deltas)
+                if deltas:
+                    return deltas
+            self._ended = True
+        except Exception as error:
+            if "blocked by content filtering" not in str(error):
+                raise
+            self._response["stopReason"] = "content_filtered"  # Midway, a filter arrives as an error.
         return None
 
     def interrupt(self) -> None:

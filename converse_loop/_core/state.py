@@ -130,10 +130,8 @@ class State:
     # Running.
 
     def add_reply(self, reply: Reply, charge: Charge) -> None:
-        ledger, position, last = self.ledger, len(self.messages), self.messages[-1]
-        append_reply(self.messages, reply["parts"])
-        if self.messages[position - 1] is not last:
-            self.rewritten.add(position - 1)
+        ledger, position = self.ledger, len(self.messages)
+        self.rewritten.update(append_reply(self.messages, reply["parts"]))
         ledger.stop_reason, ledger.answer_index = reply["stop_reason"], None
         ledger.reply_at = position if len(self.messages) > position else None
         ledger.turns += 1

@@ -7,7 +7,7 @@ from typing import Any
 from .._core.state import State
 from .._json import digest
 from .._media import Content, to_messages
-from .._messages import FINISHED, Message, StoppedParts, calls_in, parts_of
+from .._messages import FINISHED, Message, StoppedParts, calls_in, parts_of, reply_end
 from .._tools.toolbox import Toolbox
 from ..errors import RequestConflict, UsageError
 from ..sessions._format import state_record
@@ -52,7 +52,7 @@ def open_bare(state: State, request: Request, toolbox: Toolbox) -> None:
     messages = state.messages
     if not messages:
         raise UsageError("There is nothing to run. Pass a prompt, or a session to resume.")
-    end = next((i + 1 for i in reversed(range(len(messages))) if messages[i]["role"] == "assistant"), 0)
+    end = reply_end(messages)
     prompt, reply = messages[end:], parts_of(messages[end - 1]) if end else []
     answered = any("toolResult" in part for message in prompt for part in parts_of(message))
     calls = [] if answered or isinstance(reply, StoppedParts) else calls_in(reply)

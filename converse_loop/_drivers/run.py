@@ -124,6 +124,8 @@ class Run:
                     state.correct(problem)
                 else:
                     state.stop(step.reason, step.waiting)
+                    if not step.waiting and any(map(setup.toolbox.may_ask, state.calls)):
+                        state.close_calls()  # In a bare history, a cut call would pass for one that awaits approval.
                     return
         except OutOfTime:
             state.ledger.outcome = "deadline"

@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 from .._json import compact
+from .._messages import CORRECTION
 from ..errors import BadCall, UsageError
 from .declare import Tool, tool
 from .schema import Schema, decode_nested, inline, object_root, strict
@@ -61,6 +62,6 @@ class Output:
 
     def _invalid(self, problem: object) -> BadCall:
         return BadCall(
-            f"That answer is not valid: {problem}. Answer again, through the {ANSWER_TOOL} tool if you have it, "
+            f"{CORRECTION} {problem}. Answer again, through the {ANSWER_TOOL} tool if you have it, "
             f"with JSON that fits this schema: {compact(self._root)}"
         )

@@ -113,6 +113,10 @@ class Toolbox:
             raise ToolDefinitionError(f"Two tools are named {tool.name!r}. Rename one with tool(..., name=...).")
         self.entries.append({"toolSpec": tool.spec})
 
+    def may_ask(self, call: Call) -> bool:
+        """Whether the call's tool ever needs approval."""
+        return call.name in self.tools and bool(self.tools[call.name].options.approval)
+
     def check(self, call: Call) -> Checked:
         """Find the call's tool by its exact name, and validate the arguments."""
         try:

@@ -14,7 +14,7 @@ from .._json import digest
 from .._loop import Loop
 from .._messages import log
 from .._tools.results import private_logs
-from ..errors import ConverseLoopError, LimitExceeded, RequestConflict, SessionBusy, UsageError
+from ..errors import ConverseLoopError, LimitExceeded, RequestConflict, SessionBusy, SetupError, UsageError
 from ..sessions._format import STATE
 from . import _http
 from ._http import Caller, Event, Refusal
@@ -165,6 +165,8 @@ def _deadline(context: Any, gateway: float | None = None) -> float | None:
 
 def _report(error: Exception) -> str:
     """Log a failure by its kind and our own advice. Its message may quote a prompt, so that needs the DEBUG level."""
-    summary = " ".join([f"{code_of(error)}.", *getattr(error, "__notes__", ())])
+    summary = " ".join(
+        [str(error) if isinstance(error, SetupError) else f"{code_of(error)}.", *getattr(error, "__notes__", ())]
+    )
     log.error("The run failed: %s", summary, exc_info=error if log.isEnabledFor(logging.DEBUG) else None)
     return summary

@@ -1,5 +1,6 @@
 """A script with no model behind it, for trying a loop and its tools without an AWS account."""
 
+import json
 import math
 import re
 from collections import deque
@@ -28,7 +29,7 @@ _MAX_DEPTH = 12
 def offline(request: Request) -> Step:
     """Call the offered tool whose name or description best fits the latest prompt, then report its real result.
 
-    Where no tool fits, say so and list the tools. A `final_answer` tool is called last, with placeholder values.
+    Where no tool fits, say so and list the tools. A typed answer is given last, with placeholder values.
     """
     tools = {spec["name"]: spec for spec in members(request._tools, "toolSpec")}
     final = tools.pop(_FINAL, None)
@@ -43,6 +44,9 @@ def offline(request: Request) -> Step:
         return call(best["name"], _Arguments(best, prompt).values())
     else:
         text = f"No model is answering, and no tool fits this prompt. Tools offered: {', '.join(tools) or 'none'}."
+    if native := request.get("outputConfig", {}).get("textFormat"):
+        schema = json.loads(native["structure"]["jsonSchema"]["schema"])
+        return dumps(_Arguments({"name": "", "inputSchema": {"json": schema}}, "").values())
     return [text, call(_FINAL, _Arguments(final, "").values())] if final else text
 
 

@@ -64,7 +64,10 @@ class _Handler(BaseHTTPRequestHandler):
             super().handle()
 
     def do_POST(self) -> None:
-        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        body = self.rfile.read(length := int(self.headers.get("Content-Length", 0)))
+        if len(body) < length:  # the client died while sending
+            self.close_connection = True
+            return
         scope = re.search(r"/\d{8}/([^/]+)/", self.headers.get("Authorization", ""))
         response = self.server.handle(self.path, body, scope[1] if scope else "us-east-1", self._wait)
         if response is None:

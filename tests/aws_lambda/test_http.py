@@ -71,3 +71,10 @@ def test_a_failure_names_the_session_to_resume(memory, code, status):
     failed = post(handler, {"prompt": "Hello"})
     assert failed == {"status": status, "error": "The request failed.", "session": failed["session"]}
     assert post(handler, {"session": failed["session"]})["text"] == "Heard: Hello"
+
+
+def test_a_wrong_setting_is_the_servers_fault_and_is_logged(memory, caplog):
+    shop = Shop(memory)
+    handler = make_handler(shop.loop.replace(client=shop.bedrock.client("sa-east-1")))
+    assert post(handler, {"prompt": "Hello"})["status"] == 500
+    assert "CONVERSE_LOOP_MODEL" in caplog.text

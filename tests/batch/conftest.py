@@ -20,9 +20,7 @@ def folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def bedrock(local_bedrock, monkeypatch):
-    # Each test has another address, so its client would be kept for nothing and slow every garbage collection.
-    monkeypatch.setattr("converse_loop._bedrock.client._clients", {})
+def bedrock(local_bedrock):
     local_bedrock.respond(clerk)
     return local_bedrock
 

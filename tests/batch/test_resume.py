@@ -168,8 +168,7 @@ def test_twenty_kills_leave_every_row_once_and_repeat_no_side_effect(cli, start,
     assert rows.keys() - unknown <= set(effects())
     assert all(row["text"] == f"{row['id']}: refunded" for row in output() if row["id"] not in unknown)
     assert len(bedrock.requests) <= 2 * len(rows) + 20 * 4
-    # A kill between a request's headers and its body leaves an empty request. No other may be refused.
-    assert len(bedrock.refusals) <= sum("inferenceConfig" not in request for request in bedrock.requests)
+    assert not bedrock.refusals
 
 
 def test_rows_wait_for_approval_and_each_decision_counts_once(cli):

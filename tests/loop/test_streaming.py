@@ -104,7 +104,7 @@ def test_a_200_that_is_no_reply_is_retried(bedrock, interface, body):
 
 @streams
 def test_a42_failed_streams_are_closed(bedrock, interface):
-    bedrock.respond(invalid("Output blocked by content filtering policy", after="Some words"))
+    bedrock.respond(invalid("Something was wrong", after="Some words"))
     loop = bedrock.loop()
     for _ in range(10):
         with pytest.raises(ClientError) as caught:
@@ -223,12 +223,13 @@ def test_bound_reasoning_is_dropped_once_its_prefix_has_changed(bedrock, change)
     assert ["bound to a different" in refusal for refusal in bedrock.take_refusals()] == [True]
 
 
-def test_bound_reasoning_after_a_cut_call_survives_a_trip_through_json(bedrock):
+def test_a_cut_call_and_bound_reasoning_can_go_on_after_a_trip_through_json(bedrock):
     bedrock.script(reply(call("add"), stop_reason="max_tokens"), [reasoning("Hmm."), "Yes."], "Still yes.")
     loop = bedrock.loop(tools=[add])
     saved = json.dumps(loop.run(loop.run("One").messages).messages)
     assert loop.run([*json.loads(saved), user("Two")]).done
-    assert bedrock.take_refusals() == []
+    # JSON forgets why the call has no result, so its notice changes, and the reasoning bound to it has to go.
+    assert ["bound to a different conversation" in refusal for refusal in bedrock.take_refusals()] == [True]
 
 
 def test_a_tool_turn_without_its_reasoning_is_finished_with_thinking_off(bedrock):
@@ -236,3 +237,12 @@ def test_a_tool_turn_without_its_reasoning_is_finished_with_thinking_off(bedrock
     assert bedrock.loop(CLAUDE_4_5, tools=[add], thinking=True).run("Go").text == "3"
     assert [bool(find(request, "thinking")) for request in bedrock.requests] == [True, True, False]
     assert len(bedrock.take_refusals()) == 1
+
+
+def test_a_filter_that_hits_midway_ends_the_reply_and_runs_no_call(bedrock, effects):
+    blocked = "Output blocked by content filtering policy"
+    bedrock.script(error("ValidationException", blocked, after=["So far", call("save")]), "Yes.")
+    loop = bedrock.loop(tools=[effects.save])
+    result = drive("stream", loop, "Go")
+    assert (result.stop_reason, result.text, effects, bedrock.open_streams) == ("content_filtered", "So far", [], 0)
+    assert loop.run([*result.messages, user("Still there?")]).text == "Yes."
