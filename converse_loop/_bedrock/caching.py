@@ -16,7 +16,7 @@ def place(
     The caller's own points come first, where this family allows them.
     """
     sections: dict[int, list[Part]] = {-2: tools, -1: system}  # Keyed by their order in the prompt.
-    sections |= {position: message["content"] for position, message in enumerate(messages) if message.cache_points}
+    sections |= {position: message["content"] for position, message in enumerate(messages) if message.has_cache_point}
     points: dict[tuple[int, int], Part] = {}  # By section, and the number of blocks before the point.
     for section, blocks in sections.items():
         if any("cachePoint" in block for block in blocks):

@@ -6,7 +6,6 @@ Everything else, `Stubber` and instrumentation included, sees an ordinary call.
 """
 
 import json
-from functools import cached_property
 from typing import Any
 
 from .._messages import Part
@@ -19,15 +18,13 @@ class Wire(dict[str, Any]):
     """A message, a system block or a tool configuration, ready to send. It must not change afterwards."""
 
     json: bytes | None = None
+    has_cache_point = False
+    """Whether it is a message with a point of the caller's own."""
 
-    @cached_property
+    @property
     def is_ours(self) -> bool:
         """Whether every part was built here. Any other needs botocore to validate it and to encode its blobs."""
         return all(map(_is_ours, self.get("content") or self.get("tools") or [self]))
-
-    @cached_property
-    def cache_points(self) -> list[Part]:
-        return [part for part in self.get("content", ()) if "cachePoint" in part]
 
 
 class Messages(list[Wire]):

@@ -71,7 +71,8 @@ class Transcript:
     def _send(self, role: str, parts: list[Part]) -> None:
         if role == "user" and self._sent and self._sent[-1]["role"] == "user":
             self._sent.append(Wire(role="assistant", content=[{"text": NO_REPLY}]))
-        self._sent.append(Wire(role=role, content=parts))
+        self._sent.append(message := Wire(role=role, content=parts))
+        message.has_cache_point = any("cachePoint" in part for part in parts)
 
     # Assistant messages.
 

@@ -12,7 +12,6 @@ from typing import Any
 from .._core.state import UNKNOWN, State
 from .._core.steps import Answer
 from .._messages import Call, Part, log, result_part
-from .._tools.declare import is_async
 from .._tools.results import content_of, failure_of
 from .._tools.signature import ToolContext
 from .._tools.toolbox import Checked
@@ -111,7 +110,7 @@ class _Job:
         self.call, self.id, self.checked, self._calls = call, call_id, checked, calls
         self.future: Future[Any] | None = None
         self._timeout = checked.tool.options.timeout if checked.tool else None
-        self._is_async = checked.tool is not None and is_async(checked.tool.function)
+        self._is_async = checked.tool is not None and checked.tool.is_async
         self._own = Pace()
 
     def stays_on_this_thread(self) -> bool:

@@ -126,6 +126,7 @@ class Tool:
         self.function, self.options = function, options_of(function)
         self.name: str = spec.get("name", "") if spec else name or self.options.name or _name_of(function)
         self.signature: Signature | None = None
+        self.is_async = is_async(function)
         self._given: Schema | None = None
         with self._declaring():
             if not (isinstance(self.name, str) and LEGAL_NAME.fullmatch(self.name)):

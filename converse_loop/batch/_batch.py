@@ -19,7 +19,8 @@ from .._loop import Loop
 from .._messages import log
 from .._usage import require_price
 from ..errors import BatchStopped, UsageError
-from ..sessions import SessionStore, SQLiteSessions
+from ..sessions import SessionStore
+from ._journal import Journal
 from ._quota import Allowance, Quota
 from ._row import Outcome, Row, Runner, identify, settings_of
 
@@ -60,7 +61,7 @@ def run_batch(
         raise UsageError(f"items is a list or an iterator of rows, not one {type(items).__name__}.")
     with ExitStack() as stack:
         if isinstance(journal, str | os.PathLike):
-            journal = stack.enter_context(SQLiteSessions(journal, exclusive=True))
+            journal = stack.enter_context(Journal(journal))
         allowance = Allowance(tokens_per_minute, requests_per_minute, token_budget, cost_budget)
         yield from Batch(loop, journal, concurrency, allowance, approvals or {}, context).run(identify(items))
 

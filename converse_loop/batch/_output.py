@@ -13,9 +13,10 @@ from pathlib import Path
 from typing import IO, Any
 
 from .._json import compact
-from ..errors import SessionBusy, UsageError
-from ..sessions import SQLiteSessions, _format
+from ..errors import UsageError
+from ..sessions import _format
 from ..sessions._lease import Lease
+from ._journal import Journal
 
 _SESSION = _RECORD = "output"
 _COLUMNS = ("id", "error", "text", "stop_reason", "done", "session", "pending", "unknown", "usage")
@@ -36,10 +37,7 @@ class OutputFile:
         journal = path.with_name(f"{path.name}.journal")
         if not journal.exists():
             self._check([])
-        try:
-            self.journal = stack.enter_context(SQLiteSessions(journal, exclusive=True))
-        except SessionBusy as error:
-            raise SessionBusy(f"Another copy of this batch is running: {journal} is in use.") from error
+        self.journal = stack.enter_context(Journal(journal))
         record = self.journal.read(_SESSION, _RECORD).get(_RECORD)
         self._notes: dict[str, Any] = _format.decode(record) if record else {"written": []}
         self._check(self._notes["written"])

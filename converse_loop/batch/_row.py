@@ -70,8 +70,10 @@ def identify(items: Iterable[Any]) -> Iterator[Row]:
                 row, fingerprint = replace(row, problem=str(error)), ""
             name = fingerprint if row.id is None else digest("id", str(row.id))
             place = f"line {row.line}" if row.line else f"row {number}"
-            seen.execute("INSERT INTO seen VALUES (?, 1, ?) ON CONFLICT DO UPDATE SET times = times + 1", (name, place))
-            times, first = seen.execute("SELECT times, first FROM seen WHERE name = ?", (name,)).fetchone()
+            times, first = 1, place
+            if not seen.execute("INSERT OR IGNORE INTO seen VALUES (?, 1, ?)", (name, place)).rowcount:
+                seen.execute("UPDATE seen SET times = times + 1 WHERE name = ?", (name,))
+                times, first = seen.execute("SELECT times, first FROM seen WHERE name = ?", (name,)).fetchone()
             if row.id is not None and times > 1:
                 row = replace(row, problem=f"duplicate id {row.id!r}, first used on {first}.", duplicate=True)
             mark = mark if row.id is None else "#"

@@ -32,26 +32,29 @@ class SQLiteSessions(SessionStore):
     Args:
         path: The file, which is created if need be.
         ttl: Seconds after its last write at which a session is deleted. By default sessions stay.
-        exclusive: Lock other processes out until `close`. Leases that a killed process left behind are then void.
     """
 
-    def __init__(self, path: str | os.PathLike[str], *, ttl: float | None = None, exclusive: bool = False) -> None:
+    _exclusive = False
+
+    def __init__(self, path: str | os.PathLike[str], *, ttl: float | None = None) -> None:
         import sqlite3
 
         self.path, self._ttl, self._lock = os.fspath(path), ttl, threading.Lock()
         if self.path != ":memory:":
             with suppress(FileExistsError):
                 os.close(os.open(self.path, os.O_CREAT | os.O_EXCL, 0o600))
-        self._db = sqlite3.connect(self.path, 0 if exclusive else 30, isolation_level=None, check_same_thread=False)
+        self._db = sqlite3.connect(
+            self.path, 0 if self._exclusive else 30, isolation_level=None, check_same_thread=False
+        )
         try:
-            self._prepare(exclusive)
+            self._prepare()
         except BaseException:
             self._db.close()
             raise
 
-    def _prepare(self, exclusive: bool) -> None:
+    def _prepare(self) -> None:
         with self._using() as db:
-            db.execute(f"PRAGMA locking_mode = {'EXCLUSIVE' if exclusive else 'NORMAL'}")
+            db.execute(f"PRAGMA locking_mode = {'EXCLUSIVE' if self._exclusive else 'NORMAL'}")
             db.execute("PRAGMA secure_delete = FAST")
         with self._using("BEGIN EXCLUSIVE") as db:
             kind, version = (db.execute(f"PRAGMA {name}").fetchone()[0] for name in ("application_id", "user_version"))
@@ -64,8 +67,6 @@ class SQLiteSessions(SessionStore):
                 raise SessionError(f"{self.path} is another program's database. Choose another file.")
             elif version != VERSION:
                 raise SessionError(f"{self.path} has format {version}. Upgrade converse-loop to open it.")
-            if exclusive:
-                db.execute("UPDATE sessions SET owner = NULL, until = 0 WHERE owner IS NOT NULL")
         with suppress(SessionBusy), self._using() as db:  # Another process may be switching it this very moment.
             db.execute("PRAGMA journal_mode = WAL")
 
@@ -92,7 +93,7 @@ class SQLiteSessions(SessionStore):
             self._remove(db, expired)
         taken = db.execute(
             "INSERT INTO sessions VALUES (?, ?, ?, NULL) "
-            "ON CONFLICT DO UPDATE SET owner = excluded.owner, until = excluded.until WHERE until <= ?",
+            "ON CONFLICT (id) DO UPDATE SET owner = excluded.owner, until = excluded.until WHERE until <= ?",
             (session, owner, now + seconds, now),
         )
         if not taken.rowcount:
@@ -113,7 +114,7 @@ class SQLiteSessions(SessionStore):
     def read(self, session: str, prefix: str) -> dict[str, bytes]:
         with self._using() as db:
             rows = db.execute(
-                "SELECT name, value FROM records JOIN sessions ON id = session WHERE session = :session "
+                "SELECT name, value FROM records LEFT JOIN sessions ON id = session WHERE session = :session "
                 "AND name >= :prefix AND name < :prefix || '~' AND (expires IS NULL OR max(expires, until) >= :now)",
                 {"session": session, "prefix": prefix, "now": time.time()},
             )

@@ -1,0 +1,70 @@
+"""A batch's journal: a session store for hundreds of rows at once, in a file that one process has to itself."""
+
+import os
+import queue
+import threading
+from collections.abc import Mapping
+from concurrent.futures import Future
+from itertools import chain
+
+from .._drivers.threads import spawn
+from ..errors import SessionBusy, SessionError
+from ..sessions import SQLiteSessions
+from ..sessions._store import busy, lost
+
+_STATEMENT_RECORDS = 300  # Within the oldest limit on a statement's parameters.
+
+
+class Journal(SQLiteSessions):
+    """The file is locked until `close`. So leases need only be in memory, and a kill leaves none behind.
+
+    One thread stores whatever writes are waiting, in one statement, and they share its wait for the disk.
+    """
+
+    _exclusive = True
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        try:
+            super().__init__(path)
+        except SessionBusy as error:
+            raise SessionBusy(f"Another copy of this batch is running: {path} is in use.") from error
+        self._holders: dict[str, str] = {}
+        self._writes: queue.SimpleQueue[tuple[list[tuple[str, str, bytes]], Future[None]]] = queue.SimpleQueue()
+        self._writing = threading.Lock()
+
+    def acquire(self, session: str, owner: str, seconds: float) -> None:
+        if self._holders.setdefault(session, owner) != owner:
+            raise busy()
+
+    def write(self, session: str, owner: str, records: Mapping[str, bytes], seconds: float | None = None) -> None:
+        if self._holders.get(session) != owner:
+            raise lost()
+        if records:
+            stored: Future[None] = Future()
+            self._writes.put(([(session, *record) for record in records.items()], stored))
+            self._wake()
+            stored.result()
+        if seconds == 0:
+            del self._holders[session]
+
+    def _wake(self) -> None:
+        if not self._writes.empty() and self._writing.acquire(blocking=False):
+            spawn(self._store_waiting)
+
+    def _store_waiting(self) -> None:
+        while writes := [self._writes.get() for _ in range(self._writes.qsize())]:
+            rows = [row for some, _ in writes for row in some]
+            try:
+                with self._using() as db:
+                    for start in range(0, len(rows), _STATEMENT_RECORDS):
+                        some = rows[start : start + _STATEMENT_RECORDS]
+                        values = ",".join(["(?, ?, ?)"] * len(some))
+                        db.execute(f"REPLACE INTO records VALUES {values}", list(chain.from_iterable(some)))
+            except Exception as error:
+                for _, stored in writes:
+                    stored.set_exception(SessionError(str(error)))
+            else:
+                for _, stored in writes:
+                    stored.set_result(None)
+        self._writing.release()
+        self._wake()  # A write may have come just before the release.
