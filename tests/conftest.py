@@ -1,5 +1,6 @@
 import logging
 import os
+import signal
 import threading
 
 import pytest
@@ -14,6 +15,11 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--live", action="store_true", help="run tests/test_live.py against the real Bedrock")
+
+
+def pytest_configure():
+    # A shell starts its background jobs with SIGINT ignored, and the commands under test would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.hookimpl(wrapper=True)

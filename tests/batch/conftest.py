@@ -1,4 +1,3 @@
-import signal
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -44,10 +43,7 @@ def start(bedrock):
     processes = []
 
     def run(*arguments, stderr=subprocess.PIPE):
-        # A child inherits an ignored SIGINT, which is how a shell runs its background jobs.
-        before = signal.signal(signal.SIGINT, signal.default_int_handler)
         processes.append(subprocess.Popen([*COMMAND, *map(str, arguments)], stderr=stderr, text=True))
-        signal.signal(signal.SIGINT, before)
         return processes[-1]
 
     yield run

@@ -97,7 +97,9 @@ def test_a7_a_stop_reason_passes_through_and_runs_no_call(bedrock, effects, reas
 
 
 @pytest.mark.parametrize("model", [CLAUDE, NOVA, LLAMA])
-@pytest.mark.parametrize("options", [{}, {"tools": []}, {"tools": [add], "tool_choice": "none"}], ids=["default", "empty", "none"])
+@pytest.mark.parametrize(
+    "options", [{}, {"tools": []}, {"tools": [add], "tool_choice": "none"}], ids=["default", "empty", "none"]
+)
 def test_a8_tool_history_is_readable_with_no_tools_on_offer(bedrock, model, options):
     bedrock.script("Summary.")
     history = [user("Go"), assistant(use("a", note="milk")), user(res("a", "stored it")), user("Sum up.")]
