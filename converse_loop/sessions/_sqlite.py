@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Self
+from weakref import WeakSet
 
 from ..errors import SessionBusy, SessionError
 from ._format import VERSION
@@ -37,25 +38,29 @@ class SQLiteSessions(SessionStore):
     _exclusive = False
 
     def __init__(self, path: str | os.PathLike[str], *, ttl: float | None = None) -> None:
-        import sqlite3
-
         self.path, self._ttl, self._lock = os.fspath(path), ttl, threading.Lock()
+        self._db: sqlite3.Connection | None = None
         if self.path != ":memory:":
+            self.path = os.path.abspath(self.path)
             with suppress(FileExistsError):
                 os.close(os.open(self.path, os.O_CREAT | os.O_EXCL, 0o600))
-        self._db = sqlite3.connect(
-            self.path, 0 if self._exclusive else 30, isolation_level=None, check_same_thread=False
-        )
+            if not self._exclusive:
+                _stores.add(self)
         try:
             self._prepare()
         except BaseException:
-            self._db.close()
+            self.close()
             raise
 
+    def _connect(self) -> sqlite3.Connection:
+        import sqlite3
+
+        db = sqlite3.connect(self.path, 0 if self._exclusive else 30, isolation_level=None, check_same_thread=False)
+        db.execute(f"PRAGMA locking_mode = {'EXCLUSIVE' if self._exclusive else 'NORMAL'}")
+        db.execute("PRAGMA secure_delete = FAST")
+        return db
+
     def _prepare(self) -> None:
-        with self._using() as db:
-            db.execute(f"PRAGMA locking_mode = {'EXCLUSIVE' if self._exclusive else 'NORMAL'}")
-            db.execute("PRAGMA secure_delete = FAST")
         with self._using("BEGIN EXCLUSIVE") as db:
             kind, version = (db.execute(f"PRAGMA {name}").fetchone()[0] for name in ("application_id", "user_version"))
             if not db.execute("SELECT 1 FROM sqlite_master").fetchone():
@@ -72,13 +77,16 @@ class SQLiteSessions(SessionStore):
 
     @contextmanager
     def _using(self, begin: str | None = None) -> Iterator[sqlite3.Connection]:
+        import sqlite3
+
         with self._lock:
             try:
+                self._db = self._db or self._connect()
                 with self._db as db:
                     if begin:
                         db.execute(begin)
                     yield db
-            except self._db.Error as error:
+            except sqlite3.Error as error:
                 if getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY"):
                     raise SessionBusy(f"Another process is using {self.path}.") from error
                 raise SessionError(f"{self.path} cannot be used for sessions: {error}.") from error
@@ -130,11 +138,38 @@ class SQLiteSessions(SessionStore):
         db.execute("DELETE FROM sessions WHERE id = ?", (session,))
 
     def close(self) -> None:
+        """Close the file. Any later use fails."""
+        _stores.discard(self)
         with self._lock:
-            self._db.close()
+            if self._db:
+                self._db.close()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+# A child would inherit a connection but not its locks, and lose what it wrote when the parent closed the file.
+# So no connection is open during a fork, and each process then opens its own.
+_stores: WeakSet[SQLiteSessions] = WeakSet()
+_forking: list[SQLiteSessions] = []
+
+
+def _before_fork() -> None:
+    for store in list(_stores):
+        store._lock.acquire()
+        _forking.append(store)
+        if store._db:
+            store._db.close()
+        store._db = None
+
+
+def _after_fork() -> None:
+    while _forking:
+        _forking.pop()._lock.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
