@@ -85,8 +85,12 @@ def run_tools(parts: Iterable[Part] | Mapping[str, Any], *, tools: Tools | None 
         return []
     checked = list(map(_toolbox(tools).check, state.calls))
     state.ledger.decisions = {str(i): _NOBODY_TO_ASK for i, call in enumerate(checked) if call.needs_approval}
-    if isinstance(step := next_step(state, Limits(max_tool_calls=None), checked), Answer):
-        block_on(Calls(state, Pace(), None, None, MAX_RESULT_CHARS, Span.root(content=False)).answer(step, checked))
+    try:
+        if isinstance(step := next_step(state, Limits(max_tool_calls=None), checked), Answer):
+            block_on(Calls(state, Pace(), None, None, MAX_RESULT_CHARS, Span.root(content=False)).answer(step, checked))
+    except BaseException as error:  # Ctrl-C. The results so far are in the last of its `result.messages`.
+        error.__dict__["result"] = state.result()
+        raise
     state.close_calls()
     return parts_of(state.messages[-1])
 
@@ -115,8 +119,7 @@ def run_conversation(
             also(event)
 
     run: Any = {name: options.pop(name) for name in ("approvals", "timeout", "context") if name in options}
-    toolbox = Toolbox(TOOLS if tools is None else tools, options.pop("registry", None), options.get("toolConfig"))
-    loop = Loop(tools=toolbox, max_turns=max_turns, on_event=on_event, **options)
+    loop = Loop(tools=TOOLS if tools is None else tools, max_turns=max_turns, on_event=on_event, **options)
     try:
         result = loop.run(messages, **run)
     except BaseException as error:

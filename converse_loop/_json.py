@@ -6,7 +6,7 @@ import itertools
 import json
 import math
 from base64 import b64encode
-from collections.abc import Iterator, Mapping
+from collections.abc import ItemsView, Iterator, KeysView, Mapping, ValuesView
 from decimal import Decimal
 from typing import Any
 
@@ -59,12 +59,15 @@ def simplify(value: Any) -> Any:
         return base64_text(bytes(value))
     if isinstance(value, Mapping):
         return dict(value)
-    if isinstance(value, Iterator):
+    if isinstance(value, Iterator | ValuesView | KeysView | ItemsView):
         return list(itertools.islice(value, MAX_ITEMS))
     if hasattr(value, "tolist"):  # NumPy's arrays and numbers.
         return value.tolist()
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    kind: Any = type(value)
+    if kind.__repr__ is object.__repr__ and kind.__str__ is object.__str__ and getattr(value, "__dict__", None):
+        return {name: item for name, item in vars(value).items() if not name.startswith("_")}  # Its text is an address.
     from pydantic_core import to_jsonable_python
 
     return to_jsonable_python(value, fallback=str, bytes_mode="base64", inf_nan_mode="null")

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
+import os
+import sys
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from typing import Any, Generic, Self, TypedDict, TypeVar, Unpack, overload
 
@@ -17,11 +19,11 @@ from ._drivers.waiting import drive, drive_async
 from ._json import digest
 from ._media import Content
 from ._result import Result
-from ._tools.declare import is_async
+from ._tools.functions import is_async
 from ._tools.output import ANSWER_TOOL, Output
 from ._tools.results import MAX_RESULT_CHARS
 from ._tools.toolbox import Function, Toolbox, Tools
-from .errors import ToolDefinitionError, UsageError
+from .errors import ToolDefinitionError, UsageError, check_names
 from .events import Event
 from .sessions import SessionStore
 
@@ -67,24 +69,28 @@ class Loop(Generic[T]):
         sessions: SessionStore | None = None,
         on_event: Callable[[Event], object] | None = None,
         registry: Mapping[str, Function] | None = None,
-        max_result_chars: int = MAX_RESULT_CHARS,
+        max_result_chars: int | None = MAX_RESULT_CHARS,
         trace_content: bool = False,
         **options: Any,
     ) -> None:
-        given = {name: value for name, value in locals().items() if name not in ("self", "options")}
+        tools = list(tools) if isinstance(tools, Iterator) else tools
+        self._given = {name: value for name, value in locals().items() if name not in ("self", "options")} | options
         if not isinstance(tools, Toolbox):
             tools = Toolbox(tools or (), registry, options.get("toolConfig"))
-            if missing := [name for name, tool in tools.tools.items() if tool.function is None]:
-                raise ToolDefinitionError(f"The schema {missing[0]!r} has no function. Add TOOLS[{missing[0]!r}] = ...")
+        if missing := [name for name, tool in tools.tools.items() if tool.function is None]:
+            raise ToolDefinitionError(f"The schema {missing[0]!r} has no function. Add TOOLS[{missing[0]!r}] = ...")
+        if isinstance(sessions, str | os.PathLike):
+            raise UsageError("sessions is a store, such as SQLiteSessions(path) or DynamoDBSessions(table).")
         if is_async(on_event):
             raise TypeError("on_event is a plain function. To await as events arrive, use astream.")
         typed = None if output is None else Output(output)
         if typed and ANSWER_TOOL in tools.tools:
             raise ToolDefinitionError(f"With output=, the name {ANSWER_TOOL!r} is taken. Rename that tool.")
-        found = plan({"model": model, "system": system, "fallback": fallback, **options}, tools, typed)
+        found = plan({"model": model, "system": system, "fallback": fallback, **options}, tools, typed, _LOOP_NAMES)
         limits = Limits(max_turns, max_tool_calls, token_budget, cost_budget)
-        self._setup = Setup(found, tools, limits, typed, sessions, on_event, max_result_chars, trace_content)
-        self._given: dict[str, Any] = given | options | {"tools": tools}
+        self._setup = Setup(
+            found, tools, limits, typed, sessions, on_event, max_result_chars or sys.maxsize, trace_content
+        )
 
     @property
     def sessions(self) -> SessionStore | None:
@@ -114,6 +120,7 @@ class Loop(Generic[T]):
         return AsyncStream(self._start(input, options, stream=True))
 
     def _start(self, input: Content | None, options: RunOptions, **how: Any) -> Run:
+        check_names(options, RunOptions.__annotations__)
         request = Request(input, **options)
         if (request.session or request.request_id) and self.sessions is None:
             raise UsageError("A session or a request_id needs a store. Give the loop sessions=SQLiteSessions(path).")
@@ -125,9 +132,11 @@ class Loop(Generic[T]):
 _LOOP_NAMES = [name for name in inspect.signature(Loop.__init__).parameters if name not in ("self", "options")]
 
 
-def plan(given: Mapping[str, Any], toolbox: Toolbox, output: Output | None = None) -> list[Route]:
+def plan(
+    given: Mapping[str, Any], toolbox: Toolbox, output: Output | None = None, others: Sequence[str] = ()
+) -> list[Route]:
     """Check the options, and pair them with what the model is offered."""
-    options = Options.parse(given, _LOOP_NAMES)
+    options = Options.parse(given, others)
     if (forced := options.choice.get("tool")) and forced.get("name") not in (*toolbox.tools, output and ANSWER_TOOL):
         raise UsageError(f"tool_choice names {forced.get('name')!r}, which is not among the tools.")
     return routes(options, Offer(toolbox.entries, output.spec, output.native) if output else Offer(toolbox.entries))
@@ -167,7 +176,7 @@ class Stream(_Stream[T]):
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         self._events.close()
         if error:
-            error.__dict__["result"] = self.result
+            error.__dict__.setdefault("result", self.result)
 
 
 class AsyncStream(_Stream[T]):
@@ -188,4 +197,4 @@ class AsyncStream(_Stream[T]):
     async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
         await self._events.aclose()
         if error:
-            error.__dict__["result"] = self.result
+            error.__dict__.setdefault("result", self.result)

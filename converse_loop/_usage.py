@@ -82,7 +82,3 @@ def price(item: Charge) -> float:
     if total_tokens(tokens) and not found.total_price:  # Listed, but without prices.
         raise unknown
     return float(found.total_price)
-
-
-def require_price(model: str) -> None:
-    price(charge(model, {"inputTokens": 1}))

@@ -5,6 +5,7 @@ Whatever exception ends a run, ours or not, gets a `result` attribute: the run s
 
 from __future__ import annotations
 
+from collections.abc import Collection, Iterable
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -43,6 +44,10 @@ class MissingExtra(ConverseLoopError, ImportError):
 
 class ToolError(ConverseLoopError):
     """Raise this in a tool for an intended failure. The model gets the message alone, and no traceback is logged."""
+
+
+class OutcomeUnknown(ToolError):
+    """Raise this in a tool that cannot tell whether its side effect happened. The call is listed in `unknown`."""
 
 
 class BadCall(ToolError, ValueError):
@@ -101,3 +106,13 @@ class LeaseLost(SessionBusy):
 
 class BatchStopped(ConverseLoopError):
     """The batch ended before this row did. With a journal, running it again goes on from here."""
+
+
+def check_names(given: Iterable[str], known: Collection[str]) -> None:
+    """Raise a TypeError that suggests the right name for a misspelt option."""
+    if unknown := [name for name in given if name not in known]:
+        import difflib
+
+        close = difflib.get_close_matches(unknown[0], known, 1)
+        advice = f"Did you mean {close[0]}?" if close else f"Use: {', '.join(known)}."
+        raise TypeError(f"Unknown option {unknown[0]!r}. {advice}")

@@ -16,7 +16,7 @@ from ._media import attachment
 from ._messages import log
 from ._tools.declare import tool
 from ._tools.schema import inline, object_root
-from .errors import ConverseLoopError, MissingExtra, ToolError, UsageError
+from .errors import ConverseLoopError, MissingExtra, OutcomeUnknown, ToolError, UsageError
 
 try:
     from mcp import Client, StdioServerParameters
@@ -127,7 +127,7 @@ def _declare(
         except ToolError:
             raise
         except Exception as error:
-            raise ToolError(f"The MCP server failed ({error}), so the outcome is unknown.") from error
+            raise OutcomeUnknown(f"The MCP server failed ({error}), so the outcome is unknown.") from error
         content = [_content(block) for block in result.content]
         text = "\n".join(item for item in content if isinstance(item, str))
         if result.is_error:

@@ -69,7 +69,8 @@ _ADVICE = {
     ),
     "throttling": "The account's quota is used up. Lower max_tokens or the concurrency, or add a fallback.",
     "invalid sequence as part of tooluse": "Nova does this if max_tokens cuts a call, or a tool's name has a '-'.",
-    "unknown parameter|no attribute 'converse": "If it is spelt right, boto3 is too old: pip install -U boto3.",
+    "no attribute 'converse": "The client must be for 'bedrock-runtime', from a recent boto3: pip install -U boto3.",
+    "unknown parameter": "If it is spelt right, boto3 is too old: pip install -U boto3.",
 }
 
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from ..errors import UsageError
+from ..errors import UsageError, check_names
 
 REQUEST_FIELDS = (
     *("inferenceConfig", "toolConfig", "outputConfig", "guardrailConfig", "promptVariables", "requestMetadata"),
@@ -12,7 +12,6 @@ REQUEST_FIELDS = (
     "projectIdentifier",
 )
 EFFORT_BUDGETS = {"low": 1024, "medium": 4096, "high": 16_384, "xhigh": 24_576, "max": 24_576}
-_OTHER_NAMES = {"top_p": "inferenceConfig={'topP': ...}", "topP": "inferenceConfig={'topP': ...}"}
 
 
 @dataclass(frozen=True)
@@ -37,12 +36,15 @@ class Options:
     def parse(cls, given: Mapping[str, Any], others: Collection[str] = ()) -> "Options":
         """`others` are the caller's own option names, to be suggested too."""
         given = {"model" if name == "modelId" else name: value for name, value in given.items() if value is not None}
-        if unknown := given.keys() - _NAMES - set(REQUEST_FIELDS):
-            raise _unknown_option(min(unknown), others)
+        if given.keys() & {"top_p", "topP"}:
+            raise TypeError("top_p is not an option. Did you mean inferenceConfig={'topP': ...}?")
+        check_names(given, [*_NAMES, *others, *REQUEST_FIELDS])
         request = {name: given.pop(name) for name in REQUEST_FIELDS if name in given}
         return cls(**given, request=request)
 
     def __post_init__(self) -> None:
+        if not isinstance(self.model, str | None):
+            raise UsageError(f"model is a model's id, not {type(self.model).__name__}. Pass tools as tools=[...].")
         if self.cache not in (True, False, "5m", "1h"):
             raise UsageError(f"cache is True, False or '1h', not {self.cache!r}.")
         if isinstance(self.thinking, str) and self.thinking not in EFFORT_BUDGETS:
@@ -63,14 +65,4 @@ class Options:
         return choice
 
 
-_NAMES = {item.name for item in fields(Options)} - {"request"}
-
-
-def _unknown_option(name: str, others: Collection[str]) -> TypeError:
-    import difflib
-
-    known = [*sorted(_NAMES), *others, *REQUEST_FIELDS]
-    close = _OTHER_NAMES.get(name) or next(iter(difflib.get_close_matches(name, known, 1)), None)
-    return TypeError(
-        f"Unknown option {name!r}. " + (f"Did you mean {close}?" if close else f"Use: {', '.join(known)}.")
-    )
+_NAMES = [item.name for item in fields(Options) if item.name != "request"]

@@ -38,7 +38,7 @@ class Template:
         self._add_tools(options.choice, offer)
         if ":prompt/" in model:  # A managed prompt brings its own.
             del self._fields["inferenceConfig"]
-        system = [options.system] if isinstance(options.system, str) else options.system or ()
+        system = [options.system] if isinstance(options.system, str | Mapping) else options.system or ()
         blocks = ({"text": block} if isinstance(block, str) else block for block in system)
         self.system: list[Part] = [
             Wire(text=valid_text(block["text"])) if "text" in block else Wire(block)

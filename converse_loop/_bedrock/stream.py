@@ -17,7 +17,7 @@ _PRELUDE = struct.Struct(">III")
 _MAX_FRAME = 32 << 20
 
 
-class Stream:
+class ReplyStream:
     """One open ConverseStream call."""
 
     def __init__(self, response: dict[str, Any]) -> None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from .._messages import Message, Reply
+from .._usage import charge, price
 from ..errors import UsageError
 from . import failures
 from .client import MAX_IDLE, READ_TIMEOUT, bedrock_client, known, supports
@@ -17,7 +18,7 @@ from .options import Options
 from .repair import Transcript
 from .reply import read_reply
 from .request import Offer, Template
-from .stream import Stream
+from .stream import ReplyStream
 from .view import View, without_media
 
 # A longer reply can keep a connection silent past a NAT gateway's 350 seconds, so it is streamed.
@@ -41,7 +42,7 @@ def routes(options: Options, offer: Offer) -> list[Route]:
     fallback = options.fallback
     for item in fallback if isinstance(fallback, list | tuple) else [fallback]:
         if isinstance(item, tuple):
-            item = dict(zip(("model", "client"), item, strict=True))
+            item = {"model" if isinstance(part, str) else "client": part for part in item}
         elif not isinstance(item, Mapping):
             item = {"model": item} if isinstance(item, str) else {"client": item}
         if not item.keys() <= {"model", "client", "region", "family"}:
@@ -49,6 +50,12 @@ def routes(options: Options, offer: Offer) -> list[Route]:
         cleared = dict.fromkeys(["family"] * ("model" in item) + ["client"] * ("region" in item))
         found.append(Route(replace(options, **{**cleared, **item}), offer))
     return found
+
+
+def require_prices(routes: list[Route]) -> None:
+    """Raise unless a cost budget can be kept on every route."""
+    for route in routes:
+        price(charge(Target(route).base_model, {"inputTokens": 1}))
 
 
 class Target:
@@ -89,7 +96,7 @@ class Target:
     def check(self, messages: list[Message]) -> None:
         """Raise for parts that botocore would refuse, before they are stored and can fail every later turn."""
         for message in Transcript(self.family, View(), frozenset()).render(messages):
-            if not message.is_ours:
+            if not message.is_ours and hasattr(self.client, "meta"):
                 serialize("messages", [message], self.client.meta.service_model.operation_model("Converse"))
 
     def request(
@@ -112,7 +119,7 @@ class Target:
         stream = stream and not self._known.no_stream and (family.stream_tools or not template.tools)
         return template.fill(sent, first_turn=first_turn, stream=stream), stream
 
-    def send(self, request: dict[str, Any], stream: bool, timeout: float | None) -> Reply | Stream:
+    def send(self, request: dict[str, Any], stream: bool, timeout: float | None) -> Reply | ReplyStream:
         """Blocks. With a timeout, our own client gives up a moment after it, so that no thread lingers."""
         now = time.time()
         if now - self._known.last_used > MAX_IDLE:
@@ -120,7 +127,7 @@ class Target:
         self._known.last_used = now
         request["messages"].read_timeout = None if timeout is None else min(timeout + 0.25, READ_TIMEOUT)
         if stream:
-            return Stream(self.client.converse_stream(**request))
+            return ReplyStream(self.client.converse_stream(**request))
         return read_reply(self.client.converse(**request), self.model)
 
     def drop_connections(self) -> None:

@@ -46,15 +46,8 @@ class Progress:
             yield row
 
     def add(self, row: dict[str, Any]) -> None:
-        kind = (
-            "failed"
-            if row["error"]
-            else "done"
-            if row["done"]
-            else "waiting for approval"
-            if row["pending"]
-            else "unfinished"
-        )
+        kinds = {"failed": row["error"], "done": row["done"], "waiting for approval": row["pending"]}
+        kind = next((kind for kind, holds in kinds.items() if holds), "unfinished")
         self._counts[kind] += 1
         self.tokens += row["usage"]["totalTokens"]
         if kind != "done" and self._counts[kind] <= _EXAMPLES:

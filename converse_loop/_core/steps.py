@@ -20,6 +20,11 @@ class Limits:
     token_budget: int | None = None
     cost_budget: float | None = None
 
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if not (value is None or (isinstance(value, int | float) and value >= 0)):
+                raise errors.UsageError(f"{name} is a number of 0 or more, or None for no limit, not {value!r}.")
+
 
 class Traits(Protocol):
     """What the core needs to know of one call."""
@@ -68,6 +73,8 @@ def _plan_calls(state: State, limits: Limits, traits: Sequence[Traits]) -> Answe
     ledger = state.ledger
     todo = [call for call in state.calls if call.index not in state.results]
     room = len(todo) if limits.max_tool_calls is None else limits.max_tool_calls - ledger.calls
+    if ledger.answer_index is not None:  # The typed answer is a call only on some models, so it does not count.
+        room += 1
     refused: list[tuple[Call, str]] = []
     groups: list[list[Call]] = []
     waiting = []

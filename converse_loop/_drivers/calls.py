@@ -1,7 +1,6 @@
 """Answering a reply's calls, and recording each step before the next."""
 
 import inspect
-import time
 from collections import deque
 from collections.abc import Awaitable, Sequence
 from concurrent.futures import Future
@@ -15,6 +14,7 @@ from .._messages import Call, Part, log, result_part
 from .._tools.results import content_of, failure_of
 from .._tools.signature import ToolContext
 from .._tools.toolbox import Checked
+from ..errors import OutcomeUnknown
 from ..events import ToolResult
 from ..sessions._lease import Lease
 from .threads import spawn, spawn_async
@@ -25,7 +25,7 @@ MAX_PARALLEL = 32
 
 
 @dataclass(frozen=True)
-class _Outcome:
+class _Answered:
     content: list[Part]
     failed: bool = False
     unknown: bool = False
@@ -46,7 +46,7 @@ class Calls:
         ids = {call.index: self.state.describe(call) for call in self.state.calls}
         for call, reason in step.refused:
             yield ids[call.index]
-            yield from self._record(call, ids[call.index].id, _Outcome([{"text": reason}], True, reason == UNKNOWN))
+            yield from self._record(call, ids[call.index].id, _Answered([{"text": reason}], True, reason == UNKNOWN))
         for group in step.groups:
             self.pace.require()
             for call in group:
@@ -71,7 +71,7 @@ class Calls:
     def _run(self, jobs: list["_Job"]) -> Steps[None]:
         if len(jobs) == 1 and jobs[0].stays_on_this_thread():
             (job,) = jobs
-            if isinstance(returned := job.run(), _Outcome):
+            if isinstance(returned := job.run(), _Answered):
                 yield from self._record(job.call, job.id, returned)
                 return
             job.future = spawn_async(job.finish(returned), None)
@@ -92,7 +92,7 @@ class Calls:
             for job in running:
                 job.cancel()
 
-    def _record(self, call: Call, call_id: str, outcome: _Outcome) -> Steps[None]:
+    def _record(self, call: Call, call_id: str, outcome: _Answered) -> Steps[None]:
         result = result_part(call.use_id, outcome.content, error=outcome.failed)
         self.state.add_result(call, result, unknown=outcome.unknown)
         yield from self._save()
@@ -123,19 +123,18 @@ class _Job:
         return min((left for pace in (self._own, self._calls.pace) if (left := pace.left()) is not None), default=None)
 
     def start(self) -> "_Job":
-        if self._timeout is not None:
-            self._own.deadline = time.monotonic() + self._timeout
+        self._own = Pace.within(self._timeout)
         if self._is_async:
             self.future = spawn_async(self.finish(None), self._calls.pace.event_loop)
         self.future = self.future or spawn(self.run)
         return self
 
-    def poll(self) -> _Outcome | None:
+    def poll(self) -> _Answered | None:
         assert self.future
         if self.future.cancelled():  # By the tool itself, or by something that it awaited.
             return self._unfinished("CancelledError: the tool was cancelled before it finished.")
         if self.future.done():
-            if isinstance(outcome := self.future.result(), _Outcome):
+            if isinstance(outcome := self.future.result(), _Answered):
                 return outcome
             if isinstance(outcome, KeyboardInterrupt):
                 raise outcome
@@ -145,16 +144,16 @@ class _Job:
         self.cancel()
         return self._unfinished(f"The tool timed out after {self._timeout:g} seconds, and may still be running.")
 
-    def _unfinished(self, text: str) -> _Outcome:
+    def _unfinished(self, text: str) -> _Answered:
         log.warning("Tool %r: %s", self.call.name, text)
         unknown = not self.checked.idempotent
-        return _Outcome([{"text": f"{text} {UNKNOWN}" if unknown else text}], True, unknown)
+        return _Answered([{"text": f"{text} {UNKNOWN}" if unknown else text}], True, unknown)
 
     def cancel(self) -> None:
         if self.future:
             self.future.cancel()
 
-    def run(self) -> _Outcome | Awaitable[Any]:
+    def run(self) -> _Answered | Awaitable[Any]:
         """Call the function. One that only looked sync returns an awaitable, to be given to `finish`."""
         with self._span() as span:
             try:
@@ -164,7 +163,7 @@ class _Job:
             except BaseException as error:
                 return self._failure(error, span)
 
-    async def finish(self, awaitable: Awaitable[Any] | None) -> _Outcome | KeyboardInterrupt:
+    async def finish(self, awaitable: Awaitable[Any] | None) -> _Answered | KeyboardInterrupt:
         with self._span() as span:
             try:
                 with span.current():
@@ -184,16 +183,17 @@ class _Job:
     def _invoke(self) -> Any:
         return self.checked.call(ToolContext(self._calls.context, self.id, self.time_left))
 
-    def _success(self, value: Any, span: Span) -> _Outcome:
+    def _success(self, value: Any, span: Span) -> _Answered:
         content = content_of(value, self._calls.result_limit)
         span.set_content("tool.call.result", [block.get("text", "[media]") for block in content])
-        return _Outcome(content)
+        return _Answered(content)
 
-    def _failure(self, error: BaseException, span: Span) -> _Outcome:
+    def _failure(self, error: BaseException, span: Span) -> _Answered:
         if _interrupts(error):
             raise error
         span.fail(type(error).__name__)
-        return _Outcome(failure_of(self.call.name, error, self._calls.result_limit), failed=True)
+        unknown = isinstance(error, OutcomeUnknown) and not self.checked.idempotent
+        return _Answered(failure_of(self.call.name, error, self._calls.result_limit), True, unknown)
 
 
 def _interrupts(error: BaseException) -> bool:

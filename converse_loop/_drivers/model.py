@@ -12,15 +12,15 @@ from typing import Any, Protocol, TypeVar
 from .._aws import code_of
 from .._bedrock.failures import Failure, advise, classify
 from .._bedrock.reply import read_reply
-from .._bedrock.stream import Stream
+from .._bedrock.stream import ReplyStream
 from .._bedrock.target import Route, Target
 from .._bedrock.view import View, shrink
 from .._messages import Message, Reply, log, part_text
-from .._usage import Charge, charge, require_price
+from .._usage import Charge, charge
 from ..errors import ContextOverflow
 from ..events import Event, Overflow, ReasoningDelta, Retry, TextDelta
 from .tracing import NO_SPAN, Span
-from .waiting import Pace, Steps, Wait
+from .waiting import OutOfTime, Pace, Steps, Wait
 
 T = TypeVar("T")
 
@@ -58,10 +58,6 @@ class Model:
             self._current, Target(self._routes[self._current])
         )
 
-    def require_prices(self) -> None:
-        for route in self._routes:
-            require_price(Target(route).base_model)
-
     def ask(self, messages: list[Message], *, first_turn: bool = True) -> Steps[tuple[Reply, Charge]]:
         """`view` moves on only with a request that was answered."""
         view, adaptations = self.view, 0
@@ -97,7 +93,9 @@ class Model:
                 if self._routes[route].options.model != self._routes[self._current].options.model:
                     view = replace(view, reasoning_from=len(messages))  # It is signed for one model only.
                 self._current = route
-                self._pace.require(delay)
+                if (left := self._pace.left()) is not None and left <= delay:
+                    log.warning("There is no time left to call the model again, after %s", code_of(error))
+                    raise OutOfTime
             log.info("Calling the model again in %.2f s, after %s", delay, code_of(error))
             yield Retry(error, delay, target.model if target else "")
             yield Wait((), delay)
@@ -121,7 +119,7 @@ class Model:
         with admitted as charges, self.span.child("chat", target.model, attributes) as span:
             span.set_content("input.messages", request["messages"])
             sent = yield from pace.attempt(self._watched(self._send, target, request, stream, span), _close_late)
-            reply = (yield from self._read(sent, target)) if isinstance(sent, Stream) else sent
+            reply = (yield from self._read(sent, target)) if isinstance(sent, ReplyStream) else sent
             tier = reply["metadata"].get("serviceTier", {}).get("type", "default")
             charges.append(charge(target.base_model, reply["usage"], tier))
             span.set_usage(reply["usage"], reply["stop_reason"])
@@ -145,11 +143,11 @@ class Model:
     def _prepare(self, messages: list[Message], view: View, first_turn: bool) -> tuple[Target, dict[str, Any], bool]:
         return self.target, *self.target.request(messages, view, first_turn=first_turn, stream=self._stream)
 
-    def _send(self, target: Target, request: dict[str, Any], stream: bool, span: Span) -> Reply | Stream:
+    def _send(self, target: Target, request: dict[str, Any], stream: bool, span: Span) -> Reply | ReplyStream:
         with span.current():
             return target.send(request, stream, self._pace.left())
 
-    def _read(self, stream: Stream, target: Target) -> Steps[Reply]:
+    def _read(self, stream: ReplyStream, target: Target) -> Steps[Reply]:
         read, left_behind = self._watched(stream.read), []
 
         def give_up(reading: Future[Any]) -> None:  # Closing it now would wait for that read.
@@ -195,9 +193,9 @@ class _Patience:
         return route, delay
 
 
-def _close_late(sending: Future[Reply | Stream]) -> None:
-    def close(sent: Future[Reply | Stream]) -> None:
-        if not sent.exception() and isinstance(stream := sent.result(), Stream):
+def _close_late(sending: Future[Reply | ReplyStream]) -> None:
+    def close(sent: Future[Reply | ReplyStream]) -> None:
+        if not sent.exception() and isinstance(stream := sent.result(), ReplyStream):
             stream.close()
 
     sending.add_done_callback(close)

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import os
-import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from .._bedrock.target import Route
+from .._bedrock.target import Route, require_prices
 from .._bedrock.view import View
 from .._core.state import Ledger, State
 from .._core.steps import Answer, Limits, Stop, next_step
@@ -18,7 +17,6 @@ from .._json import compact
 from .._messages import FINISHED, Call, calls_in, is_prompt, parts_of, text_of
 from .._result import Result
 from .._tools.output import ANSWER_TOOL, Output
-from .._tools.results import MAX_RESULT_CHARS
 from .._tools.toolbox import Checked, Toolbox
 from ..errors import BadCall, LimitExceeded
 from ..events import Event, TurnEnd
@@ -37,28 +35,30 @@ class Setup:
 
     routes: list[Route]
     toolbox: Toolbox
-    limits: Limits = field(default_factory=Limits)
-    output: Output | None = None
-    sessions: SessionStore | None = None
-    on_event: Callable[[Event], object] | None = None
-    max_result_chars: int = MAX_RESULT_CHARS
-    trace_content: bool = False
+    limits: Limits
+    output: Output | None
+    sessions: SessionStore | None
+    on_event: Callable[[Event], object] | None
+    max_result_chars: int
+    trace_content: bool
 
 
 class Run:
     def __init__(self, setup: Setup, request: Request, *, stream: bool = False, gate: Gate | None = None) -> None:
         self.setup, self._request = setup, request
-        self.pace = Pace(None if request.timeout is None else time.monotonic() + request.timeout)
+        self.pace = Pace.within(request.timeout)
         self._model = Model(setup.routes, self.pace, stream=stream, gate=gate)
         self._state = State([], Ledger(os.urandom(8).hex()))
         self._lease: Lease | None = None
-        self._opened = False
+        self._begun = self._opened = False
         self._parent = Span.root(content=setup.trace_content)
         self._result: Result[Any] | None = None
 
     @property
     def result(self) -> Result[Any]:
         """The final result or, before the end, the run so far."""
+        if not self._begun and not self._request.session:  # A stream that was left before its first event.
+            self._state.messages = self._request.messages()
         return self._result or self._state.result()
 
     @property
@@ -67,7 +67,7 @@ class Run:
         return bool(self._state.ledger.started) and self._state.ledger.outcome is None
 
     def steps(self) -> Steps[None]:
-        model = self.setup.routes[0].options.model
+        self._begun, model = True, self.setup.routes[0].options.model
         attributes = {"request.model": model, "conversation.id": self._request.session}
         with self._parent.child("invoke_agent", None, attributes) as span:
             self._model.span = span
@@ -102,7 +102,7 @@ class Run:
             open_bare(self._state, request, setup.toolbox)
             self._opened = True
         if self._opened and setup.limits.cost_budget is not None:
-            self._model.require_prices()
+            require_prices(setup.routes)
         self._model.view = View(**self._state.ledger.view)
         if self._opened and self._lease:
             self._lease.save(self._state)

@@ -7,7 +7,7 @@ import queue
 import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
-from contextvars import copy_context
+from contextvars import ContextVar, copy_context
 from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 _IDLE_SECONDS = 60
+_under_our_loop = ContextVar("under_our_loop", default=False)
 
 
 class _Pool:
@@ -28,7 +29,6 @@ class _Pool:
         self._idle = threading.Semaphore(0)
         self._lock = threading.Lock()
         self._loop: asyncio.AbstractEventLoop | None = None
-        self._loop_thread: threading.Thread | None = None
 
     def spawn(self, function: Callable[[], T]) -> Future[T]:
         """Run a function on another thread, with a copy of the caller's context variables."""
@@ -63,14 +63,18 @@ class _Pool:
         """Run a coroutine on `loop` or else on our own, which lasts, so that a tool's async clients stay usable."""
         import asyncio
 
-        if loop is None and threading.current_thread() is self._loop_thread:  # A sync run inside an async tool.
+        if loop is None and _under_our_loop.get():  # A sync run inside an async tool, which blocks that loop.
             return self.spawn(lambda: asyncio.run(coroutine))
         with self._lock:
             if loop is None and self._loop is None:
                 self._loop = asyncio.new_event_loop()
-                self._loop_thread = threading.Thread(target=self._loop.run_forever, name="converse-loop", daemon=True)
-                self._loop_thread.start()
-        return asyncio.run_coroutine_threadsafe(coroutine, loop or self._loop)  # type: ignore[arg-type]
+                threading.Thread(target=self._loop.run_forever, name="converse-loop", daemon=True).start()
+            chosen = loop or self._loop
+        assert chosen
+        context = copy_context()
+        if loop is None:
+            context.run(_under_our_loop.set, True)
+        return context.run(asyncio.run_coroutine_threadsafe, coroutine, chosen)
 
 
 _pool = _Pool()

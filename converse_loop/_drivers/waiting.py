@@ -6,6 +6,7 @@ file differ only in how they wait.
 
 from __future__ import annotations
 
+import threading
 import time
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Collection, Generator
@@ -48,6 +49,10 @@ class Pace:
 
     deadline: float | None = None
     event_loop: asyncio.AbstractEventLoop | None = None
+
+    @classmethod
+    def within(cls, seconds: float | None) -> Pace:
+        return cls(None if seconds is None or seconds > threading.TIMEOUT_MAX else time.monotonic() + seconds)
 
     def left(self) -> float | None:
         return None if self.deadline is None else max(self.deadline - time.monotonic(), 0.0)

@@ -6,13 +6,15 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar, overload
+from typing import Any, TypedDict, TypeVar, Unpack, overload
 
 from .._json import compact, valid_text
-from .._messages import Part, log
-from ..errors import BadCall, ToolDefinitionError
+from .._messages import Part
+from ..errors import BadCall, ToolDefinitionError, check_names
+from .approval import approval_rule
+from .functions import is_async, is_unbound, layers, name_of
 from .schema import Schema, decode_nested, inline, object_root
-from .signature import Signature, parameters_of, signature_of
+from .signature import Signature, signature_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -32,28 +34,19 @@ class ToolOptions:
     """For a function that passes its arguments on to something that checks them, such as an MCP server."""
 
 
+class _Keywords(TypedDict, total=False):
+    name: str | None
+    description: str | None
+    read_only: bool
+    idempotent: bool
+    approval: bool | Callable[..., object]
+    timeout: float | None
+
+
 @overload
-def tool(
-    function: F,
-    /,
-    *,
-    name: str | None = ...,
-    description: str | None = ...,
-    read_only: bool = ...,
-    idempotent: bool = ...,
-    approval: bool | Callable[..., object] = ...,
-    timeout: float | None = ...,
-) -> F: ...
+def tool(function: F, /, **options: Unpack[_Keywords]) -> F: ...
 @overload
-def tool(
-    *,
-    name: str | None = ...,
-    description: str | None = ...,
-    read_only: bool = ...,
-    idempotent: bool = ...,
-    approval: bool | Callable[..., object] = ...,
-    timeout: float | None = ...,
-) -> Callable[[F], F]: ...
+def tool(**options: Unpack[_Keywords]) -> Callable[[F], F]: ...
 def tool(function: Any = None, /, **options: Any) -> Any:
     """Declare a tool. The function stays callable, and is registered nowhere.
 
@@ -66,8 +59,11 @@ def tool(function: Any = None, /, **options: Any) -> Any:
             any of the tool's arguments by name, or one dict of them all.
         timeout: Seconds to wait for it. A sync tool then runs on another thread, which cannot be stopped.
     """
+    check_names(options, ToolOptions.__annotations__)
     if function is None:
         return functools.partial(tool, **options)
+    if isinstance(function, staticmethod | classmethod):
+        return type(function)(tool(function.__func__, **options))
     if not callable(function):
         raise ToolDefinitionError(f"@tool takes a function, not {function!r}. To name a tool, use @tool(name=...).")
 
@@ -81,9 +77,9 @@ def tool(function: Any = None, /, **options: Any) -> Any:
     declared: Any = functools.partial(function)
     if not isinstance(function, functools.partial):
         declared = functools.wraps(function)(call_async if is_async(function) else call)
-        declared.__name__ = _name_of(function)
+        declared.__name__ = name_of(function)
     setattr(declared, _MARK, ToolOptions(**vars(options_of(function)) | options))
-    Tool(declared, unbound=_in_class_body(function))
+    Tool(declared, unbound=is_unbound(function))
     return declared
 
 
@@ -92,24 +88,8 @@ def is_declared(value: object) -> bool:
 
 
 def options_of(function: Any) -> ToolOptions:
-    while isinstance(function, functools.partial) and not hasattr(function, _MARK):
-        function = function.func
-    found = getattr(function, _MARK, None)
-    return found if isinstance(found, ToolOptions) else ToolOptions()
-
-
-def is_async(function: Any) -> bool:
-    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
-
-
-def _in_class_body(function: Any) -> bool:
-    return inspect.isfunction(function) and next(iter(parameters_of(function)), None) in ("self", "cls")
-
-
-def _name_of(function: Any) -> str:
-    while isinstance(function, functools.partial):
-        function = function.func
-    return getattr(function, "__name__", type(function).__name__)
+    marks = (getattr(layer, _MARK, None) for layer in layers(function))
+    return next((mark for mark in marks if isinstance(mark, ToolOptions)), ToolOptions())
 
 
 class Tool:
@@ -124,7 +104,7 @@ class Tool:
         unbound: bool = False,
     ) -> None:
         self.function, self.options = function, options_of(function)
-        self.name: str = spec.get("name", "") if spec else name or self.options.name or _name_of(function)
+        self.name: str = spec.get("name", "") if spec else name or self.options.name or name_of(function)
         self.signature: Signature | None = None
         self.is_async = is_async(function)
         self._given: Schema | None = None
@@ -134,13 +114,17 @@ class Tool:
             if self.options.timeout is not None and not self.options.timeout > 0:
                 raise ValueError("its timeout must be above 0 seconds")
             if function:
-                self.signature = Signature(function, unbound=True) if unbound else signature_of(function)
+                if not unbound and is_unbound(function):
+                    raise ValueError("it is a method without an instance")
+                self.signature = signature_of(function, unbound=unbound)
             if self.signature and not spec:
                 description = self.options.description or self.signature.description
                 self.schema = self.options.schema or self.signature.schema
             else:
                 description, self._given = _read_spec(spec or {})
                 self.schema = object_root(self._given)
+            names = [*self.schema["properties"], *(self.signature.names if self.signature else ())]
+            self.needs_approval = approval_rule(self.name, self.options.approval, names)
         self.spec: Part = {"name": self.name, "inputSchema": {"json": self.schema}}
         if description.strip():
             self.spec["description"] = valid_text(description)
@@ -190,23 +174,6 @@ class Tool:
                 raise BadCall(f"{min(unknown)}: no such argument" if named else error.message) from None
 
         return check
-
-    def needs_approval(self, arguments: dict[str, Any]) -> bool:
-        predicate = self.options.approval
-        if not callable(predicate):
-            return bool(predicate)
-        try:
-            parameters = parameters_of(predicate)
-            if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
-                return bool(predicate(**arguments))
-            if parameters.keys() <= arguments.keys():
-                return bool(predicate(**{name: arguments[name] for name in parameters}))
-            return bool(predicate(arguments))
-        except Exception as error:
-            log.warning(
-                "The approval predicate of %s raised %s, so approval is needed", self.name, type(error).__name__
-            )
-            return True
 
 
 def _read_spec(spec: Mapping[str, Any]) -> tuple[str, Schema]:

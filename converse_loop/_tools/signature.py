@@ -3,9 +3,8 @@
 import functools
 import inspect
 import json
-import sys
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -14,6 +13,7 @@ from .._json import plain
 from .._startup import loading
 from ..errors import BadCall
 from . import simple
+from .functions import annotation_of, innermost, layers, parameters_of, read_docstring
 from .schema import Schema, inline, object_root
 
 
@@ -37,11 +37,10 @@ class Signature:
     """Raises ValueError, with a clause that says why, for a function that cannot be a tool."""
 
     def __init__(self, function: Callable[..., Any], *, unbound: bool = False) -> None:
-        target, fixed = function, set[str]()
-        while isinstance(target, functools.partial):
-            fixed.update(target.keywords)
-            target = target.func
-        parameters = list(parameters_of(function).values())[unbound:]
+        if inspect.isasyncgenfunction(innermost(function)):
+            raise ValueError("it is an async generator. Return a list instead")
+        fixed = {name for layer in layers(function) if isinstance(layer, functools.partial) for name in layer.keywords}
+        parameters = list(parameters_of(function).values())[1 if unbound else 0 :]
         self.positional = [p for p in parameters if p.kind is p.POSITIONAL_ONLY]
         self.context_names: list[str] = []
         # What a partial has fixed, such as a user's id, is never the model's to change.
@@ -50,7 +49,7 @@ class Signature:
         for parameter in parameters:
             if parameter.name in fixed or parameter.kind is parameter.VAR_POSITIONAL:
                 continue
-            annotation = _resolve(parameter, target)
+            annotation = annotation_of(parameter, function)
             if _is_context(annotation):
                 self.context_names.append(parameter.name)
                 self.hidden.add(parameter.name)
@@ -59,20 +58,29 @@ class Signature:
                 visible.append(parameter.replace(kind=kind, annotation=annotation))
 
         with loading():
-            if described := simple.describe(visible):
+            if schemas := simple.describe(visible):
                 from pydantic_core import SchemaValidator
 
-                schema, self._adapter = described[0], SchemaValidator(described[1], {"allow_inf_nan": False})
+                schema, self._adapter = schemas[0], SchemaValidator(schemas[1], {"allow_inf_nan": False})
             else:
                 schema, self._adapter = _through_pydantic(visible)
         self.schema = object_root(inline(schema))
-        self.description = _describe(inspect.getdoc(target) or "", self.schema)
+        self.names = [parameter.name for parameter in visible]
+        self._defaults = {p.name: p.default for p in visible if isinstance(p.default, list | dict | set)}
+        self.description, described = read_docstring(function)
+        for name in described.keys() & self.schema["properties"].keys():
+            self.schema["properties"][name].setdefault("description", described[name])
 
     def check(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """The arguments as the function wants them. Raises BadCall."""
         if hidden := self.hidden & arguments.keys():
             raise BadCall(f"{min(hidden)}: no such argument")
-        return dict(validate(self._adapter, arguments))
+        checked = validate(self._adapter, arguments)
+        # pydantic copies a mutable default, but the function may mean to change its own.
+        copied = (
+            name for name, default in self._defaults.items() if name not in arguments and checked[name] == default
+        )
+        return {**checked, **{name: self._defaults[name] for name in copied}}
 
     def call(self, function: Callable[..., Any], arguments: dict[str, Any], context: ToolContext) -> Any:
         keywords = arguments | dict.fromkeys(self.context_names, context)
@@ -97,14 +105,14 @@ def _through_pydantic(parameters: list[inspect.Parameter]) -> tuple[Schema, Any]
 _known: WeakKeyDictionary[Any, dict[bool, Signature]] = WeakKeyDictionary()
 
 
-def signature_of(function: Callable[..., Any]) -> Signature:
+def signature_of(function: Callable[..., Any], *, unbound: bool = False) -> Signature:
     """Building a signature takes a millisecond, and `chat` is given the same functions on every turn."""
-    bound = inspect.ismethod(function)
+    bound = unbound or inspect.ismethod(function)  # A method is read once, where it is declared.
     try:
         known = _known.setdefault(getattr(function, "__func__", function), {})
     except TypeError:  # Not hashable, or not weakly referable.
         known = {}
-    return known.get(bound) or known.setdefault(bound, Signature(function))
+    return known.get(bound) or known.setdefault(bound, Signature(function, unbound=unbound))
 
 
 def validate(adapter: Any, value: Any) -> Any:
@@ -118,42 +126,5 @@ def validate(adapter: Any, value: Any) -> Any:
         raise BadCall("; ".join(problems)) from None
 
 
-def parameters_of(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
-    if sys.version_info >= (3, 14):  # Annotations are lazy there, and one that is undefined must not raise yet.
-        import annotationlib
-
-        return inspect.signature(function, annotation_format=annotationlib.Format.FORWARDREF).parameters
-    return inspect.signature(function).parameters
-
-
-def _resolve(parameter: inspect.Parameter, target: Any) -> Any:
-    if parameter.annotation is parameter.empty:
-        return Any
-    target = inspect.unwrap(target)
-    scope = getattr(target, "__globals__", None) or vars(inspect.getmodule(target) or typing)
-    holder = type("Holder", (), {"__annotations__": {"it": parameter.annotation}})
-    try:
-        return typing.get_type_hints(holder, scope, {}, include_extras=True)["it"]
-    except (NameError, AttributeError) as error:
-        raise ValueError(
-            f"the annotation of {parameter.name!r} cannot be resolved ({error}). "
-            "Import or define that name at the top of the module, outside `if TYPE_CHECKING`"
-        ) from error
-
-
 def _is_context(annotation: Any) -> bool:
     return annotation is ToolContext or any(map(_is_context, typing.get_args(annotation)))
-
-
-def _describe(docstring: str, schema: Schema) -> str:
-    """The docstring without its parameter section, which moves into `schema`."""
-    if "\n" not in docstring:
-        return docstring
-    import docstring_parser
-
-    parsed = docstring_parser.parse(docstring)
-    for parameter in parsed.params:
-        if parameter.description and parameter.arg_name in schema["properties"]:
-            schema["properties"][parameter.arg_name].setdefault("description", parameter.description)
-    returns = parsed.returns and parsed.returns.description and f"Returns: {parsed.returns.description}"
-    return "\n\n".join(text.strip() for text in (parsed.description, returns) if text)

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 from .._messages import Call, Part
 from ..errors import BadCall, ToolDefinitionError
+from .clock import get_current_datetime, get_current_datetime_schema
 from .declare import Tool
 from .signature import ToolContext
 
@@ -19,11 +20,6 @@ class ToolRegistry(MutableMapping[str, Function]):
     def __init__(self, tools: Mapping[str, Function] | Iterable[Function] = ()) -> None:
         self._functions: dict[str, Function] = {}
         self.update(tools if isinstance(tools, Mapping) else {Tool(function).name: function for function in tools})
-
-    def register(self, function: Function) -> Function:
-        """Add a function under its own name. This works as a decorator."""
-        self[Tool(function).name] = function
-        return function
 
     def __setitem__(self, name: str, function: Function) -> None:
         if not callable(function):
@@ -99,7 +95,8 @@ class Toolbox:
                 self.entries.append(dict(item))
             else:
                 spec: Any = item.get("toolSpec", item)
-                self._add(Tool(registry.get(str(spec.get("name"))), spec=spec))
+                built_in = get_current_datetime if spec == get_current_datetime_schema else None
+                self._add(Tool(registry.get(str(spec.get("name")), built_in), spec=spec))
 
     def with_more(self, functions: Iterable[Function]) -> "Toolbox":
         more = Toolbox(())

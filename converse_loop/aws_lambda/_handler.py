@@ -17,7 +17,7 @@ from .._tools.results import private_logs
 from ..errors import ConverseLoopError, LimitExceeded, RequestConflict, SessionBusy, SetupError, UsageError
 from ..sessions._format import STATE
 from . import _http
-from ._http import Caller, Event, Refusal
+from ._http import Caller, LambdaEvent, Refusal
 
 MAX_BODY_BYTES = 256 * 1024
 MARGIN = 1.0  # Seconds kept back to store the session and to reply, or a fifth of the time if that is less.
@@ -33,7 +33,7 @@ def make_handler(
     loop: Loop[Any],
     *,
     can_approve: Callable[[Caller], bool] | None = None,
-    principal: Callable[[Event], str | None] | None = None,
+    principal: Callable[[LambdaEvent], str | None] | None = None,
     gateway_timeout: float | None = None,
     max_body_bytes: int = MAX_BODY_BYTES,
 ) -> Callable[[Any, Any], dict[str, Any]]:
@@ -51,7 +51,7 @@ def make_handler(
 class _Handler:
     loop: Loop[Any]
     can_approve: Callable[[Caller], bool] | None
-    principal: Callable[[Event], str | None] | None
+    principal: Callable[[LambdaEvent], str | None] | None
     gateway_timeout: float | None
     max_body_bytes: int
 
@@ -75,7 +75,7 @@ class _Handler:
             private_logs.reset(token)
         raise safe  # Out here, the original and its traceback are not attached.
 
-    def _invoke(self, event: Event, context: Any) -> dict[str, Any]:
+    def _invoke(self, event: LambdaEvent, context: Any) -> dict[str, Any]:
         """Whoever may invoke the function is trusted: with any session, with approvals, and to say who it acts for."""
         body = {name: event.get(name) for name in _FIELDS}
         # Lambda retries an asynchronous event under the same id.
@@ -88,7 +88,7 @@ class _Handler:
         session = self._session(body, None, from_request=True)
         return self._run(body, session, session, event.get("context"), _deadline(context))
 
-    def _serve(self, event: Event, deadline: float | None) -> dict[str, Any]:
+    def _serve(self, event: LambdaEvent, deadline: float | None) -> dict[str, Any]:
         session = None
         try:
             body = _http.read_body(event, self.max_body_bytes)
@@ -114,7 +114,7 @@ class _Handler:
             status = 503 if classify(error) in (Failure.THROTTLED, Failure.TRANSIENT) else 500
             return _http.respond(status, {"error": "The request failed.", "session": session})
 
-    def _caller(self, event: Event, body: Mapping[str, Any]) -> Caller:
+    def _caller(self, event: LambdaEvent, body: Mapping[str, Any]) -> Caller:
         name, claims = _http.identity(event)
         if self.principal:
             name = self.principal(event)

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-Event: TypeAlias = Mapping[str, Any]
+LambdaEvent: TypeAlias = Mapping[str, Any]
 
 GATEWAY_SECONDS = 29.0
 
@@ -31,11 +31,11 @@ class Refusal(Exception):
         self.status = status
 
 
-def is_http(event: Event) -> bool:
+def is_http(event: LambdaEvent) -> bool:
     return "requestContext" in event or "httpMethod" in event
 
 
-def gateway_seconds(event: Event, limit: float | None) -> float | None:
+def gateway_seconds(event: LambdaEvent, limit: float | None) -> float | None:
     """How much longer the caller's gateway waits. A function URL waits for as long as the function runs."""
     context = _context(event)
     if not limit and ".lambda-url." in (context.get("domainName") or ""):
@@ -46,7 +46,7 @@ def gateway_seconds(event: Event, limit: float | None) -> float | None:
     return limit - waited if 0 < waited < limit else limit
 
 
-def read_body(event: Event, limit: int) -> dict[str, Any]:
+def read_body(event: LambdaEvent, limit: int) -> dict[str, Any]:
     method = event.get("httpMethod") or _context(event).get("http", {}).get("method", "POST")
     if method != "POST":
         raise Refusal(405, "Use POST.")
@@ -65,7 +65,7 @@ def read_body(event: Event, limit: int) -> dict[str, Any]:
     return parsed
 
 
-def identity(event: Event) -> tuple[str | None, Mapping[str, Any]]:
+def identity(event: LambdaEvent) -> tuple[str | None, Mapping[str, Any]]:
     """The principal and its claims. Only what the gateway itself has filled in is read, never a header."""
     authorizer = _under(_context(event), "authorizer")
     iam = _under(authorizer, "iam") or _under(_context(event), "identity")
@@ -76,7 +76,7 @@ def identity(event: Event) -> tuple[str | None, Mapping[str, Any]]:
     return found and str(found), claims
 
 
-def is_authenticated(event: Event) -> bool:
+def is_authenticated(event: LambdaEvent) -> bool:
     authorizer = _under(_context(event), "authorizer")
     return any(authorizer.values()) or "lambda" in authorizer
 
@@ -86,7 +86,7 @@ def respond(status: int, body: Mapping[str, Any]) -> dict[str, Any]:
     return {"statusCode": status, "headers": headers, "body": json.dumps(body), "isBase64Encoded": False}
 
 
-def _context(event: Event) -> Mapping[str, Any]:
+def _context(event: LambdaEvent) -> Mapping[str, Any]:
     return _under(event, "requestContext")
 
 

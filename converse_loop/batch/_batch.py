@@ -12,12 +12,11 @@ from functools import partial
 from typing import Any, TypeVar
 
 from .._bedrock.failures import Failure, advise, classify
-from .._bedrock.target import Target
+from .._bedrock.target import Target, require_prices
 from .._drivers.run import Run
 from .._drivers.threads import spawn
 from .._loop import Loop
 from .._messages import log
-from .._usage import require_price
 from ..errors import BatchStopped, UsageError
 from ..sessions import SessionStore
 from ._journal import Journal
@@ -86,8 +85,7 @@ class Batch:
             advise(error)
             raise
         if allowance.cost_budget is not None or loop._setup.limits.cost_budget is not None:
-            for route in loop._setup.routes:
-                require_price(Target(route).base_model)
+            require_prices(loop._setup.routes)
         self._concurrency, self._failures, self._interrupted = concurrency, 0, False
         self._runs: dict[int, Run] = {}  # The latest of each thread.
         self.quota = Quota(concurrency, allowance)

@@ -24,7 +24,7 @@ _NO_DELIMITER = "\x1f"
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
 
-class Template:
+class PromptTemplate:
     """Text with `{column}` fields. Unlike `str.format`, it looks up nothing but columns."""
 
     def __init__(self, text: str) -> None:
@@ -64,7 +64,11 @@ class Input:
     def __init__(self, path: Path, template: str | None = None, encoding: str | None = None) -> None:
         if not path.is_file():
             raise UsageError(f"{path} is not a file.")
-        self.path, self._template, self._has_template = path, Template(template or "{prompt}"), template is not None
+        self.path, self._template, self._has_template = (
+            path,
+            PromptTemplate(template or "{prompt}"),
+            template is not None,
+        )
         self._encoding = encoding or _encoding(path)
 
     def check(self) -> int:

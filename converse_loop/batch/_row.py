@@ -81,21 +81,14 @@ def identify(items: Iterable[Any]) -> Iterator[Row]:
 
 
 def _as_row(item: Any) -> Row:
-    row = (
-        item
-        if isinstance(item, Row)
-        else Row(item.get("id"), item.get("prompt"))
-        if isinstance(item, Mapping)
-        else Row(None, item)
-    )
-    if row.problem or (
-        isinstance(row.prompt, str | list) and (row.prompt.strip() if isinstance(row.prompt, str) else row.prompt)
-    ):
-        return row
-    missing = row.prompt is None or isinstance(row.prompt, str | list)
-    return replace(
-        row, problem="the prompt is empty." if missing else f"the prompt must be text, not {type(row.prompt).__name__}."
-    )
+    if isinstance(item, Row):  # From a file, and checked already.
+        return item
+    row = Row(item.get("id"), item.get("prompt")) if isinstance(item, Mapping) else Row(None, item)
+    if not isinstance(row.prompt, str | list | None):
+        return replace(row, problem=f"the prompt must be text, not {type(row.prompt).__name__}.")
+    if not row.prompt or (isinstance(row.prompt, str) and row.prompt.isspace()):
+        return replace(row, problem="the prompt is empty.")
+    return row
 
 
 def settings_of(loop: Loop[Any]) -> str:
@@ -105,7 +98,18 @@ def settings_of(loop: Loop[Any]) -> str:
     shaping = (options.system, options.max_tokens, options.temperature, options.stop_sequences, options.thinking)
     fields = {name: value for name, value in options.request.items() if name != "requestMetadata"}
     model = options.model or os.environ.get("CONVERSE_LOOP_MODEL")
-    return digest(model, shaping, options.choice, fields, route.offer.tools, route.offer.answer_tool)
+    return digest(model, shaping, options.choice, fields, _steady([route.offer.tools, route.offer.answer_tool]))
+
+
+def _steady(value: Any) -> Any:
+    """Schemas without what can differ from one process to the next: the order of a set, or a default such as today."""
+    if isinstance(value, dict):
+        return {
+            key: sorted(map(str, item)) if key == "enum" else _steady(item)
+            for key, item in value.items()
+            if key != "default"
+        }
+    return list(map(_steady, value)) if isinstance(value, list) else value
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import itertools
 import threading
 from contextlib import closing
 from pathlib import Path
+from typing import Literal
 
 import pytest
 
@@ -129,3 +130,16 @@ def test_tools_get_the_context_and_a_key_for_each_row(bedrock):
     bedrock.respond(lambda request: "ok" if request["messages"][1:] else call("note", id="same"))
     list(run_batch(Loop(tools=[note]), ["same", "same"], journal="journal", context="tenant"))
     assert [context for context, _ in set(seen)] == ["tenant", "tenant"]
+
+
+def test_a_schema_that_varies_between_processes_does_not_void_the_journal(bedrock):
+    def loop_with(kind, today):
+        def look(size: kind, day: str = today):
+            pass
+
+        return Loop(tools=[look])
+
+    bedrock.script("Done.")
+    for variant in (loop_with(Literal["s", "m"], "Monday"), loop_with(Literal["m", "s"], "Tuesday")):
+        assert [outcome.result.text for outcome in run_batch(variant, ["Hi"], journal="j")] == ["Done."]
+    assert len(bedrock.requests) == 1

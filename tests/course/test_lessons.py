@@ -236,3 +236,56 @@ def test_the_registry_starts_empty_and_every_public_name_exists():
     tool(add)
     assert dict(TOOLS) == {}
     assert all(hasattr(converse_loop, name) for name in converse_loop.__all__)
+
+
+def test_a_schema_needs_a_function_unless_it_is_the_built_in_one(local_bedrock):
+    local_bedrock.script(call("get_current_datetime", date_format="now"), "Done.")
+    assert said(results(run_conversation([user("When?")], [get_current_datetime_schema])[2])[0]) == "now"
+    with pytest.raises(ConverseLoopError, match=r"TOOLS\['other'\]"):
+        run_conversation([user("When?")], [get_current_datetime_schema | {"name": "other"}])
+
+
+@pytest.mark.parametrize(
+    ("attempt", "words"),
+    [
+        (lambda: Loop([add]), "Pass tools as"),
+        (lambda: Loop(sessions="a.db"), "SQLiteSessions"),
+        (lambda: Loop(max_turns="3"), "max_turns is a number"),
+        (lambda: Loop().run("Hi", sesion="a"), "Did you mean session"),
+        (lambda: tool(readonly=True), "Did you mean read_only"),
+        (lambda: chat([user("Hi")], max_turns=3), "Did you mean max_tokens"),
+    ],
+)
+def test_a_wrong_option_is_named(attempt, words):
+    with pytest.raises((TypeError, ValueError), match=words):
+        attempt()
+
+
+def test_unusual_but_sound_options_work(local_bedrock):
+    local_bedrock.script(call("long"), "Done.")
+    long = tool(lambda: "x" * 60_000, name="long", timeout=float("inf"))
+    result = Loop(tools=[long], system={"text": "Be brief."}, max_result_chars=None).run("Go", timeout=float("inf"))
+    assert len(said(results(result.messages[2])[0])) == 60_000
+    assert local_bedrock.requests[0]["system"][0] == {"text": "Be brief."}
+
+
+def test_a_typed_answer_is_not_counted_as_a_tool_call(local_bedrock):
+    local_bedrock.script(call("add", a=1, b=2), call("final_answer", value=3))
+    assert Loop("us.amazon.nova-pro-v1:0", tools=[add], output=int, max_tool_calls=1).run("Add.").output == 3
+
+
+def test_ctrl_c_in_run_tools_keeps_the_results_so_far(local_bedrock):
+    def stop():
+        raise KeyboardInterrupt
+
+    local_bedrock.script([call("add", a=1, b=2), call("stop"), call("add", a=1, b=1)])
+    with pytest.raises(KeyboardInterrupt) as raised:
+        run_tools(chat([user("Go")], [add, stop]), tools=[add, stop])
+    done, unknown, unrun = map(said, results(raised.value.result.messages[-1]))
+    assert (done, "outcome unknown" in unknown, unrun.startswith("Not run")) == ("3", True, True)
+
+
+def test_a_stream_that_is_left_at_once_keeps_its_prompt():
+    with Loop().stream("Hi") as events:
+        pass
+    assert events.result.messages == [user("Hi")]

@@ -28,6 +28,7 @@ from converse_loop import (
     tool,
 )
 from converse_loop._tools import signature
+from converse_loop.batch import run_batch
 from converse_loop.testing import LocalBedrock, call
 from tests.helpers import results, said
 
@@ -175,6 +176,10 @@ def test_declaring_a_function_again_leaves_the_first_declaration_alone():
 
 def recursive(node: Node): ...
 def unresolved(thing: "Missing"): ...  # noqa: F821
+async def streams():
+    yield
+
+
 def opaque(lock: threading.Thread): ...
 
 
@@ -186,6 +191,9 @@ def opaque(lock: threading.Thread): ...
         (lambda: tool(opaque), "pydantic cannot describe"),
         (lambda: tool(book, name="a.b"), "1 to 64"),
         (lambda: tool(lambda: 1), "name="),
+        (lambda: tool(streams), "async generator"),
+        (lambda: Loop(tools=[Guest.model_dump]), "without an instance"),
+        (lambda: tool(book, approval=lambda day, rums: True), "takes 'rums'"),
         (lambda: TOOLS.update({"x" * 65: book}), "1 to 64"),
         (lambda: Loop(tools=[book, book]), "Two tools are named 'book'"),
         (lambda: Loop(tools=[{"name": "a", "input_schema": {"type": "array"}}]), "must describe an object"),
@@ -297,3 +305,106 @@ def test_calls_run_in_order_on_this_thread_and_read_only_neighbours_at_once(loca
     assert [entry[:2] for entry in seen] == [(threading.current_thread(), sys)] * 2
     assert seen[0][2] != seen[1][2]
     assert 0 < seen[1][3] < seen[0][3] < 60
+
+
+def deploy(environment: str = "prod", force: bool = False):
+    return "deployed"
+
+
+@pytest.mark.parametrize(
+    ("predicate", "tells_apart"),
+    [
+        (lambda environment: environment == "prod", True),
+        (lambda environment, protected=("prod",): environment in protected, True),
+        (lambda **arguments: arguments["environment"] == "prod", True),
+        (lambda a: a.get("environment") == "prod", True),
+        (lambda env: env == "prod", False),
+        (lambda env: env in ("prod",), False),
+        (lambda dry_run: not dry_run, False),
+    ],
+)
+def test_an_approval_predicate_never_fails_open(predicate, tells_apart):
+    guarded = tool(deploy, approval=predicate)
+    assert "denied" in said(answer(guarded))
+    assert (said(answer(guarded, {"environment": "test"})) == "deployed") is tells_apart
+
+
+def test_the_model_reads_all_of_a_docstring_but_its_parameter_section():
+    def refund(order: str):
+        """Refund an order.
+
+        Args:
+            order: Its id,
+                in capitals.
+
+        Only after the customer has confirmed.
+
+        Note: Never refund twice.
+        """
+
+    spec = spec_of(refund)
+    assert (
+        spec["description"] == "Refund an order.\n\nOnly after the customer has confirmed.\n\nNote: Never refund twice."
+    )
+    assert spec["inputSchema"]["json"]["properties"]["order"]["description"] == "Its id,\nin capitals."
+
+
+def test_a_decorated_partial_keeps_what_it_fixed():
+    def who(user: str):
+        """Say who."""
+        return user
+
+    fixed = functools.partial(who, user="me")
+    guarded = tool(functools.wraps(fixed)(lambda **arguments: fixed(**arguments)), name="who")
+    assert "user: no such argument" in said(answer(guarded, {"user": "other"}, "who"))
+    assert spec_of(guarded)["description"] == "Say who."
+
+
+def test_a_mutable_default_is_the_functions_own():
+    notes = {}
+
+    def remember(key: str, notes: dict = notes):
+        notes[key] = True
+
+    answer(remember, {"key": "a"})
+    assert notes == {"a": True}
+
+
+def test_annotations_in_strings_find_local_and_class_names():
+    class Guest(BaseModel):
+        local: int
+
+    class Desk:
+        class Key(BaseModel):
+            room: int
+
+        @tool
+        def hand(self, key: "Key", guest: "Guest"):
+            return key.room + guest.local
+
+        @tool
+        @staticmethod
+        def echo(word: str):
+            return word
+
+    assert said(answer(Desk().hand, {"key": {"room": 1}, "guest": {"local": 2}})) == "3"
+    assert said(answer(Desk().echo, {"word": "a"})) == Desk().echo("a")
+
+
+def test_plain_objects_and_views_are_readable():
+    class Order:
+        def __init__(self):
+            self.lines, self._secret = {"a": 1}.values(), "x"
+
+    assert said(answer(tool(lambda: Order(), name="t"), name="t")) == '{"lines":[1]}'
+
+
+def test_a_batch_inside_an_async_tool_does_not_deadlock():
+    async def inner():
+        return "inner"
+
+    async def outer():
+        loop = Loop(tools=[inner], client=LocalBedrock([call("inner"), "Done."]).client())
+        return [outcome.result.text for outcome in run_batch(loop, ["Go."])]
+
+    assert said(answer(tool(outer, timeout=30))) == '["Done."]'

@@ -9,7 +9,7 @@ import pytest
 
 from converse_loop import ConverseLoopError, Loop, run_tools, tool
 from converse_loop.mcp import mcp_tools
-from converse_loop.testing import call
+from converse_loop.testing import LocalBedrock, call
 from tests.helpers import command, drive, results, said
 
 SERVER = [sys.executable, str(Path(__file__).with_name("mcp_server.py"))]
@@ -81,7 +81,8 @@ def test_a_server_that_hangs_or_dies_gives_error_results(server):
         tools = [tool(function, timeout=0.2) if function.__name__ == "hang" else function for function in tools]
         assert "timed out" in said(use(tools, "hang"))
         assert said(use(tools, "math_add", a=1, b=1)) == "2"
-        assert "outcome is unknown" in said(use(tools, "die"))
+        loop = Loop(tools=tools, client=LocalBedrock([call("die"), "Done."]).client())
+        assert [lost.name for lost in loop.run("Go.").unknown] == ["die"]
         assert use(tools, "math_add", a=1, b=1)["status"] == "error"
 
 

@@ -1,0 +1,98 @@
+"""Looking at a Python callable, through whatever partials and decorators wrap it."""
+
+import functools
+import inspect
+import re
+import sys
+import typing
+from collections.abc import Callable, Iterator, Mapping
+from types import FrameType
+from typing import Any
+
+_PARAMETER_DOCS = re.compile(r"^(?:(?:Args|Arguments|Parameters):|:(?:param|type) .*)(?:\n+[ \t]+.*)*\n*", re.M)
+
+
+def layers(function: Any) -> Iterator[Any]:
+    """The callable, and then each one inside it."""
+    while function is not None:
+        yield function
+        function = (
+            function.func
+            if isinstance(function, functools.partial)
+            else inspect.getattr_static(getattr(function, "__func__", function), "__wrapped__", None)
+        )
+
+
+def innermost(function: Any) -> Any:
+    *_, last = layers(function)
+    return last
+
+
+def name_of(function: Any) -> str:
+    named = (layer for layer in layers(function) if not isinstance(layer, functools.partial))
+    return str(getattr(layer := next(named, None), "__name__", type(layer).__name__))
+
+
+def is_async(function: Any) -> bool:
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+
+
+def is_unbound(function: Any) -> bool:
+    """Whether this is a method that has no instance yet."""
+    return inspect.isfunction(function) and next(iter(parameters_of(function)), None) in ("self", "cls")
+
+
+def parameters_of(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    if sys.version_info >= (3, 14):  # Annotations are lazy there, and one that is undefined must not raise yet.
+        import annotationlib
+
+        return inspect.signature(function, annotation_format=annotationlib.Format.FORWARDREF).parameters
+    return inspect.signature(function).parameters
+
+
+def annotation_of(parameter: inspect.Parameter, function: Any) -> Any:
+    """The annotation, with any strings in it resolved. Raises ValueError."""
+    if parameter.annotation is parameter.empty:
+        return Any
+    function = innermost(function)
+    scope = getattr(function, "__globals__", None) or vars(inspect.getmodule(function) or typing)
+    holder = type("Holder", (), {"__annotations__": {"it": parameter.annotation}})
+    try:
+        return typing.get_type_hints(holder, scope, _enclosing_names(function), include_extras=True)["it"]
+    except (NameError, AttributeError) as error:
+        raise ValueError(
+            f"the annotation of {parameter.name!r} cannot be resolved ({error}). "
+            "Import or define that name at the top of the module, outside `if TYPE_CHECKING`"
+        ) from error
+
+
+def _enclosing_names(function: Any) -> dict[str, Any]:
+    """The names in the class or the functions in which this one is defined, as far as those can still be seen."""
+    names = dict(vars(type(function.__self__))) if inspect.ismethod(function) else {}
+    place = getattr(function, "__qualname__", "")
+    frame: FrameType | None = sys._getframe()
+    while "." in place and (frame := frame and frame.f_back):
+        if place.startswith(f"{frame.f_code.co_qualname}.") and frame.f_globals is getattr(
+            function, "__globals__", None
+        ):
+            names = {**frame.f_locals, **names}
+    return {
+        name: value for name, value in names.items() if not (inspect.isroutine(value) or isinstance(value, property))
+    }
+
+
+def read_docstring(function: Any) -> tuple[str, dict[str, str]]:
+    """The docstring without its section on parameters, and what that section says of each."""
+    own = (layer for layer in layers(function) if not isinstance(layer, functools.partial))
+    docstring = next((text for layer in own if (text := inspect.getdoc(layer)) and text != _PARTIAL_DOC), "")
+    if "\n" not in docstring:
+        return docstring, {}
+    import docstring_parser
+
+    described = {
+        item.arg_name: item.description for item in docstring_parser.parse(docstring).params if item.description
+    }
+    return _PARAMETER_DOCS.sub("", docstring).strip() if described else docstring, described
+
+
+_PARTIAL_DOC = inspect.getdoc(functools.partial)  # What `functools.wraps` copies from a partial.
