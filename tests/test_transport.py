@@ -133,5 +133,8 @@ def test_a_damaged_frame_is_never_believed(position):
 
 
 def test_making_a_client_leaves_the_collector_as_it_was(local_bedrock):
-    bedrock_client()
+    bedrock_client("us-west-1")
+    assert not gc.isenabled()
+    gc.enable()
+    bedrock_client("us-west-2")
     assert gc.isenabled()

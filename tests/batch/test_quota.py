@@ -19,7 +19,7 @@ HUNDRED = reply("ok", usage={"inputTokens": 90, "outputTokens": 10})
 
 @pytest.fixture(autouse=True)
 def short_minute(monkeypatch):
-    monkeypatch.setattr(_quota, "WINDOW", 0.5)
+    monkeypatch.setattr(_quota, "WINDOW", 1.0)
 
 
 def rows(count):
@@ -30,8 +30,9 @@ def loop_on(bedrock, **options):
     return Loop(MODEL, client=bedrock.client(), **{"max_tokens": 100} | options)
 
 
-def test_a56_the_token_limit_counts_the_reservation():
-    bedrock = LocalBedrock([delay(0.02, "ok")] * 20, tokens_per_minute=3500, quota_window=0.1)
+def test_a56_the_token_limit_counts_the_reservation(monkeypatch):
+    monkeypatch.setattr(_quota, "WINDOW", 3600)
+    bedrock = LocalBedrock([delay(0.02, "ok")] * 20, tokens_per_minute=3500, quota_window=3600)
     assert all(o.done for o in run_batch(loop_on(bedrock, max_tokens=1000), rows(20), tokens_per_minute=3500))
     assert bedrock.throttled == 0
     assert bedrock.peak_in_flight <= 3
