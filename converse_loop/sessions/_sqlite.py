@@ -55,7 +55,9 @@ class SQLiteSessions(SessionStore):
     def _connect(self) -> sqlite3.Connection:
         import sqlite3
 
-        db = sqlite3.connect(self.path, 0 if self._exclusive else 30, isolation_level=None, check_same_thread=False)
+        db = sqlite3.connect(
+            self.path, timeout=0 if self._exclusive else 30, isolation_level=None, check_same_thread=False
+        )
         db.execute(f"PRAGMA locking_mode = {'EXCLUSIVE' if self._exclusive else 'NORMAL'}")
         db.execute("PRAGMA secure_delete = FAST")
         return db
