@@ -114,5 +114,5 @@ def check_names(given: Iterable[str], known: Collection[str]) -> None:
         import difflib
 
         close = difflib.get_close_matches(unknown[0], known, 1)
-        advice = f"Did you mean {close[0]}?" if close else f"Use: {', '.join(known)}."
+        advice = f"Did you mean {close[0]}?" if close else f"Use: {', '.join(dict.fromkeys(known))}."
         raise TypeError(f"Unknown option {unknown[0]!r}. {advice}")

@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary
 from .. import _aws
 from . import encoding
 from .families import Family
+from .shortcut import Shortcut
 
 READ_TIMEOUT = 900.0  # A long generation that times out is paid for all the same.
 MAX_IDLE = 120.0  # A NAT gateway or a frozen Lambda drops idle connections without a word.
@@ -20,12 +21,17 @@ _POOL_SIZE = 1024
 class Known:
     """What goes with one client."""
 
-    own: bool = False
+    shortcut: Shortcut | None = None
+    """Only our own clients have one."""
     no_stream: bool = False
     """Whether IAM has refused ConverseStream, which needs a permission of its own."""
     learned: dict[str, Family] = field(default_factory=dict)
     """Families by model, as refusals have corrected them."""
     last_used: float = field(default_factory=time.time)  # The wall clock, which runs on through a freeze.
+
+    @property
+    def own(self) -> bool:
+        return self.shortcut is not None
 
 
 _known: WeakKeyDictionary[Any, Known] = WeakKeyDictionary()
@@ -59,7 +65,7 @@ def _create(region: str | None, settings: object) -> Any:
         **signing,
     )
     encoding.install(client)
-    known(client).own = True
+    known(client).shortcut = Shortcut(client)
     return client
 
 

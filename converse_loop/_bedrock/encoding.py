@@ -11,7 +11,9 @@ from typing import Any
 from .._messages import Part
 
 _FIELDS = ("system", "toolConfig", "messages")  # These come last in a request, in this order.
-_KEY = "converse_loop"
+_LARGE = "converse_loop_large"
+SMALL_BODY = "converse_loop_small"
+"""Where a request's context has the JSON of its other fields."""
 
 
 class Wire(dict[str, Any]):
@@ -28,9 +30,9 @@ class Wire(dict[str, Any]):
 
 
 class Messages(list[Wire]):
-    """A request's messages, which also carry its timeout to the hooks."""
+    """A request's messages, which also carry entries for botocore's request context, such as its timeout."""
 
-    read_timeout: float | None = None
+    context: dict[str, Any]
 
 
 def install(client: Any) -> None:
@@ -48,30 +50,38 @@ def serialize(field: str, value: Any, operation: Any) -> bytes:
     return body[len(f'{{"{field}": ') : -1]
 
 
+def take_large(request: dict[str, Any]) -> dict[str, Any]:
+    return {field: value for field in _FIELDS if (value := request.pop(field, None)) is not None}
+
+
+def body(small: bytes, large: dict[str, Any], operation: Any) -> bytes:
+    """botocore's JSON of the other fields, with the large ones added."""
+    pieces = [small[:-1] or b"{"]
+    for field, value in large.items():
+        pieces.append(b', "%b": ' % field.encode())
+        if isinstance(value, Wire):
+            pieces.append(value.json or _encode(field, value, operation))
+        else:
+            pieces += [b"[", b", ".join([item.json or _encode(field, item, operation) for item in value]), b"]"]
+    if pieces[0] == b"{":
+        pieces[1] = pieces[1][2:]
+    return b"".join([*pieces, b"}"])
+
+
 def _copy(params: dict[str, Any], **_: Any) -> dict[str, Any]:
     return dict(params)  # Instrumentation holds on to the original.
 
 
-def _take(params: dict[str, Any], model: Any, context: dict[str, Any], **_: Any) -> None:
-    if not isinstance(params.get("messages"), Messages):
-        return
-    if params["messages"].read_timeout:
-        context["read_timeout"] = params["messages"].read_timeout
-    pieces = context[_KEY] = []
-    for field in _FIELDS:
-        if isinstance(value := params.pop(field, None), Wire):
-            pieces += [f', "{field}": '.encode(), value.json or _encode(field, value, model)]
-        elif value is not None:
-            items = b", ".join([item.json or _encode(field, item, model) for item in value])
-            pieces += [f', "{field}": ['.encode(), items, b"]"]
+def _take(params: dict[str, Any], context: dict[str, Any], **_: Any) -> None:
+    if isinstance(params.get("messages"), Messages):
+        context.update(params["messages"].context)
+        context[_LARGE] = take_large(params)
 
 
-def _put(params: dict[str, Any], context: dict[str, Any], **_: Any) -> None:
-    if pieces := context.pop(_KEY, None):
-        start = params["body"][:-1]
-        if len(start) <= 1:  # No other field.
-            start, pieces[0] = b"{", pieces[0][2:]
-        params["body"] = b"".join([start, *pieces, b"}"])
+def _put(params: dict[str, Any], model: Any, context: dict[str, Any], **_: Any) -> None:
+    if large := context.pop(_LARGE, None):
+        context[SMALL_BODY] = params["body"]
+        params["body"] = body(params["body"], large, model)
 
 
 def _encode(field: str, item: Wire, operation: Any) -> bytes:
