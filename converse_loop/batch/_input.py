@@ -13,15 +13,14 @@ from typing import Any, TypeAlias
 
 from .._json import compact
 from ..errors import UsageError
+from ._encoding import UNDECODED, encoding_of
 from ._row import Row, identify
 
 Lines: TypeAlias = Iterator[tuple[int, str]]
 
 MAX_ROW_CHARS = 10_000_000
 _HEADER_WITHIN = 30  # Lines.
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "cp1252")
 _NO_DELIMITER = "\x1f"
-_UNDECODED = re.compile("[\udc80-\udcff]")
 
 
 class PromptTemplate:
@@ -53,7 +52,7 @@ class PromptTemplate:
         if not any(values.values()):
             return Row(name, line=line, problem=f"{min(self.columns)!r} is empty.")
         prompt = "".join(literal + (values[column] if column is not None else "") for literal, column in self._pieces)
-        if _UNDECODED.search(f"{name}{prompt}"):
+        if UNDECODED.search(f"{name}{prompt}"):
             return Row(line=line, problem="it is in another encoding than the file. Save the file as UTF-8.")
         return Row(name, prompt, line)
 
@@ -64,12 +63,9 @@ class Input:
     def __init__(self, path: Path, template: str | None = None, encoding: str | None = None) -> None:
         if not path.is_file():
             raise UsageError(f"{path} is not a file.")
-        self.path, self._template, self._has_template = (
-            path,
-            PromptTemplate(template or "{prompt}"),
-            template is not None,
-        )
-        self._encoding = encoding or _encoding(path)
+        self.path = path
+        self._template, self._has_template = PromptTemplate(template or "{prompt}"), template is not None
+        self._encoding = encoding or encoding_of(path, 4 * MAX_ROW_CHARS)
 
     def check(self) -> int:
         """Count the rows, and raise for what is wrong with the file as a whole, before any money is spent."""
@@ -186,15 +182,6 @@ def _records(lines: Lines, delimiter: str) -> Iterator[tuple[int, list[str] | No
             yield taken[0][0], None
         else:
             yield taken[0][0], cells
-
-
-def _encoding(path: Path) -> str:
-    """Judged by one line, so that a row pasted in from elsewhere fails alone and does not garble the rest."""
-    import chardet
-
-    with open(path, "rb") as file:
-        sample = next((line for line in iter(partial(file.readline, MAX_ROW_CHARS), b"") if not line.isascii()), b"")
-    return chardet.detect(sample, max_bytes=MAX_ROW_CHARS, include_encodings=_ENCODINGS)["encoding"] or "utf-8"
 
 
 def _name(text: str) -> str:

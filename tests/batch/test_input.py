@@ -89,8 +89,36 @@ def test_an_accent_far_into_a_windows_file(read, between):
     assert output()[-1]["text"] == "Grüße aus Köln"
 
 
+@pytest.mark.parametrize(
+    ("encoding", "prompt"),
+    [
+        ("cp1250", "Gdzie jest moje zamówienie? Proszę o zwrot pieniędzy"),
+        ("cp1251", "Где мой заказ? Он не пришёл"),
+        ("cp1252", "¿Dónde está mi pedido?"),
+        ("cp1253", "Πού είναι το δέμα μου"),
+        ("cp1255", "איפה ההזמנה שלי"),
+        ("cp932", "注文はどこですか。まだ届いていません"),
+        ("cp949", "내 주문은 어디에 있나요"),
+        ("gbk", "我的订单在哪里"),
+        ("utf-16", "我的订单在哪里"),
+    ],
+)
+def test_windows_in_other_countries(read, encoding, prompt):
+    read("in.csv", f"id;prompt\r\n7;{prompt}\r\n".encode(encoding))
+    assert answers() == [("7", prompt)]
+
+
+@pytest.mark.parametrize(
+    "content", ["Łódź\n".encode("cp1250"), "Grüße\nKöln\n".encode("cp1252") + "Où est le café?\n".encode()]
+)
+def test_a_doubtful_encoding_is_not_guessed(read, bedrock, content):
+    ran = read("in.txt", content)
+    assert (ran.status, bedrock.requests) == (2, [])
+    assert "--encoding" in ran.err
+
+
 def test_another_encoding_can_be_named(read):
-    read("in.txt", "Привет\n".encode("cp1251"), "--encoding", "cp1251")
+    read("in.txt", "Привет\n".encode("koi8-r"), "--encoding", "koi8-r")
     assert answers() == [("1", "Привет")]
 
 
@@ -170,9 +198,11 @@ def test_a_bad_row_fails_alone_with_its_line(read, name, line, message):
     assert message in ran.err
 
 
+@pytest.mark.parametrize("order", [1, -1])
 @pytest.mark.parametrize("padding", [0, 100_000])
-def test_a_row_in_another_encoding_does_not_garble_the_rest(read, padding):
-    read("in.csv", f"prompt,note\nOù est le café?,{'x' * padding}\n".encode() + "Grüße,\n".encode("cp1252"))
-    good, bad = output()
+def test_a_row_in_another_encoding_does_not_garble_the_rest(read, padding, order):
+    rows = [f"Où est le café?,{'x' * padding}\n".encode(), "Grüße,\n".encode("cp1252")]
+    read("in.csv", b"".join([b"prompt,note\n", *rows[::order]]))
+    good, bad = output()[::order]
     assert good["text"] == "Où est le café?"
     assert "another encoding" in bad["error"]
