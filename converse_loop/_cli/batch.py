@@ -2,9 +2,9 @@
 
 import time
 from argparse import Namespace
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing
-from itertools import islice, tee
+from itertools import islice
 from typing import Any
 
 from .. import _aws, _usage
@@ -70,44 +70,42 @@ def send(arguments: Namespace, terminal: Terminal, stack: ExitStack) -> int:
         raise UsageError("Use a standard queue. Rows need no order, and a duplicate does no harm.")
     source, total = _input(arguments)
     name, approvals = arguments.name or source.path.name, decisions(arguments)
-    for row in source.rows():
-        _queue.message_for(name, row, approvals)
-        if row.problem:
-            terminal.note(f"Line {row.line} is not sent: {row.problem}")
-    messages = (_queue.message_for(name, row, approvals) for row in source.rows() if not row.problem)
-    sent = sum(_queue.send(_aws.create_client("sqs"), arguments.queue, messages))
+
+    def messages() -> Iterator[str]:
+        for row in _queue.fitted(source.rows()):
+            if row.problem:
+                terminal.note(f"Line {row.line} is not sent: {row.problem}")
+            else:
+                yield _queue.message_for(name, row, approvals)
+
+    sent = sum(_queue.send(_aws.create_client("sqs"), arguments.queue, messages()))
     terminal.note(f"Sent {sent:,} of {total:,} rows as the batch {name!r}.")
     return 0 if sent == total else 3
 
 
 def collect(arguments: Namespace, terminal: Terminal, stack: ExitStack) -> int:
     source, total = _input(arguments)
-    output, store, name = (
-        _output(arguments, stack),
-        DynamoDBSessions(arguments.table),
-        arguments.name or source.path.name,
-    )
+    output, store = _output(arguments, stack), DynamoDBSessions(arguments.table)
+    name = arguments.name or source.path.name
     if arguments.queue:
         with Progress(terminal, total) as progress:
             _wait(source, store, name, arguments.queue, progress)
     with Progress(terminal, total) as progress:
-        output.write(progress.count(_queue.collect(store, name, source.rows())))
+        output.write(progress.count(line for _, line in _queue.collect(store, name, source.rows())))
     return progress.summarise(f"They used {progress.tokens:,} tokens. Wrote {output.path}.")
 
 
 def _wait(source: Input, store: DynamoDBSessions, name: str, queue_url: str, progress: Progress) -> None:
     """Until each row is done, or the queue is empty. For any other row, a retry or an approval may be on its way."""
-    sqs, ended, empty = _aws.create_client("sqs"), bytearray(progress.total), 0
+    sqs, empty = _aws.create_client("sqs"), 0
+    ended: set[int | None] = set()
     while empty < _EMPTY_POLLS:
         empty = empty + 1 if _queue.is_drained(sqs, queue_url) else 0
-        open_rows, numbers = tee((number, row) for number, row in enumerate(source.rows()) if not ended[number])
-        for (number, row), line in zip(
-            numbers, _queue.collect(store, name, (row for _, row in open_rows)), strict=True
-        ):
+        for row, line in _queue.collect(store, name, (row for row in source.rows() if row.line not in ended)):
             if row.problem or line["done"]:
-                ended[number] = True
+                ended.add(row.line)
                 progress.add(line)
-        if all(ended):
+        if len(ended) == progress.total:
             return
         time.sleep(POLL_SECONDS)
 

@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from .._aws import code_of
@@ -16,16 +17,22 @@ from ._row import Outcome, Row, Runner, session_of
 
 VERSION = 1
 MAX_MESSAGE_BYTES = 1 << 20  # For one message, and for one call's messages together.
+_MAX_ROW_BYTES = 1_000_000  # The rest is for the batch's name and the approvals.
 _OUTCOME = "outcome"
 _CONCURRENCY = 32
 
 
+def fitted(rows: Iterable[Row]) -> Iterator[Row]:
+    """A row that is too large for SQS fails alone."""
+    for row in rows:
+        size = len(json.dumps([row.id, row.prompt]))
+        problem = f"it is {size:,} bytes as JSON, and a queued row may have {_MAX_ROW_BYTES:,}."
+        yield replace(row, problem=problem) if size > _MAX_ROW_BYTES else row
+
+
 def message_for(batch: str, row: Row, approvals: Mapping[str, bool | str]) -> str:
     body = {"format": VERSION, "batch": batch, "key": row.key, "id": row.id, "line": row.line, "prompt": row.prompt}
-    text = json.dumps(body | {"approvals": approvals})
-    if len(text) > MAX_MESSAGE_BYTES:
-        raise UsageError(f"Line {row.line} makes a message of {len(text):,} bytes. SQS takes {MAX_MESSAGE_BYTES:,}.")
-    return text
+    return json.dumps(body | {"approvals": approvals})
 
 
 def send(sqs: Any, queue_url: str, messages: Iterable[str]) -> Iterator[int]:
@@ -100,14 +107,13 @@ def _published(store: SessionStore, session: str) -> dict[str, Any] | None:
     return dict(_format.decode(record)) if record else None
 
 
-def collect(store: SessionStore, batch: str, rows: Iterable[Row]) -> Iterator[dict[str, Any]]:
-    """Each row's line of output, in order."""
+def collect(store: SessionStore, batch: str, rows: Iterable[Row]) -> Iterator[tuple[Row, dict[str, Any]]]:
+    """Each row with its line of output, in order."""
 
-    def find(row: Row) -> dict[str, Any]:
-        if row.problem:
-            return Outcome(row.id, None, UsageError(row.problem), line=row.line).to_dict()
+    def find(row: Row) -> tuple[Row, dict[str, Any]]:
+        if not row.problem and (found := _published(store, session_of(batch, row))):
+            return row, found | {"id": row.id}
         missing = BatchStopped("No result yet. The row is in the queue, in the dead-letter queue, or was never sent.")
-        found = _published(store, session_of(batch, row)) or Outcome(row.id, None, missing, line=row.line).to_dict()
-        return found | {"id": row.id}
+        return row, Outcome(row.id, None, UsageError(row.problem) if row.problem else missing, line=row.line).to_dict()
 
-    return in_order(find, rows, _CONCURRENCY)
+    return in_order(find, fitted(rows), _CONCURRENCY)

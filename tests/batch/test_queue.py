@@ -112,11 +112,19 @@ def test_a_worker_without_a_store_runs_nothing(send, queue, bedrock):
     assert not bedrock.requests
 
 
-def test_what_sqs_cannot_take_is_refused_before_any_row_is_sent(cli, send, queue):
+def test_a_row_that_sqs_cannot_take_fails_alone(cli, send, queue, handler):
     write_rows(["a", "x" * (1 << 20)])
     ran = send()
-    assert (ran.status, queue.receive()) == (2, [])
-    assert "Line 2" in ran.err
+    assert (ran.status, "Line 2 is not sent" in ran.err) == (3, True)
+    queue.drain(handler)
+    assert cli(*COLLECT, "--queue", queue.url).status == 3
+    small, large = output()
+    assert small["text"] == "a"
+    assert "a queued row may have 1,000,000" in large["error"]
+
+
+def test_a_fifo_queue_is_refused(cli, queue):
+    write_rows(["a"])
     assert "standard queue" in cli("send", "in.jsonl", "--queue", f"{queue.url}.fifo").err
 
 
