@@ -1,13 +1,16 @@
 """Running a batch again: nothing is paid for twice, and no side effect repeats."""
 
+import itertools
 import random
 import signal
+import threading
 import time
 from pathlib import Path
 
 import pytest
 
 from converse_loop.batch import run_batch
+from converse_loop.batch._journal import Journal
 from converse_loop.sessions import SessionBusy, SQLiteSessions
 from converse_loop.testing import delay, error, reply
 from tests.batch.kit import BATCH, answers, needs_signals, output, refunds, wait_until, write_rows
@@ -192,3 +195,34 @@ def test_an_approval_does_not_carry_over_to_an_edited_row(bedrock):
     approvals = {old.result.pending[0].id: True}
     (new,) = run_batch(loop, [{"id": 1, "prompt": "cancel b"}], journal="journal", approvals=approvals)
     assert (new.result.stop_reason, effects()) == ("approval", [])
+
+
+@pytest.mark.parametrize("failing", range(1, 7))
+def test_a_write_that_the_journal_loses_never_repeats_a_side_effect(bedrock, monkeypatch, failing):
+    using, statements = Journal._using, itertools.count(1)
+
+    def full_once(self, begin=None):
+        if threading.current_thread().name == "converse-loop" and next(statements) == failing:
+            raise OSError("The disk is full.")
+        return using(self, begin)
+
+    bedrock.respond(lambda request: delay(0.02, clerk(request)))  # So that each write has a statement of its own.
+    with monkeypatch.context() as patch:
+        patch.setattr(Journal, "_using", full_once)
+        first = list(run_batch(loop, ["refund a", "refund b"], 1, "journal"))
+    assert "The disk is full" in str(first[-1].error)
+    assert all(outcome.done for outcome in run_batch(loop, ["refund a", "refund b"], 1, "journal"))
+    assert effects() == ["a", "b"]
+
+
+def test_a_side_effect_waits_for_its_mark_on_a_slow_disk(bedrock, monkeypatch):
+    store, marks = Journal._store, []
+
+    def slowly(self, rows):
+        time.sleep(0.05)
+        marks.extend(effects() for *_, value in rows if b'"started":[0]' in value)
+        store(self, rows)
+
+    monkeypatch.setattr(Journal, "_store", slowly)
+    assert next(run_batch(loop, ["refund a"], journal="journal")).done
+    assert (marks, effects()) == ([[]], ["a"])
