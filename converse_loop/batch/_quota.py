@@ -66,7 +66,8 @@ class Quota:
             while (wait := self._wait_for(tokens)) is not None:
                 self._changed.wait(wait)
             ticket = _Ticket(time.monotonic(), tokens, dollars)
-            self._window.append(ticket)
+            if self._allowance.tokens_per_minute or self._allowance.requests_per_minute:
+                self._window.append(ticket)
             self._window_tokens += tokens
             self._reserve(ticket, 1)
         charges: list[_usage.Charge] = []
