@@ -3,6 +3,8 @@
 import os
 import sys
 import threading
+from contextlib import suppress
+from functools import cache
 from typing import Any
 
 from ._startup import loading
@@ -23,23 +25,41 @@ def settings() -> tuple[Any, ...]:
 def create_client(service: str, region: str | None = None, **config: Any) -> Any:
     """A client as `boto3.client` would make it, except that `AWS_REGION` counts, as in AWS's other SDKs."""
     with lock, loading():
-        import botocore.config
-        import botocore.session
+        client = _create_client(service, region, config)
+    with suppress(AttributeError, KeyError):  # Another botocore.
+        _read_certificates_once(client._endpoint.http_session._manager.connection_pool_kw["ssl_context"])
+    return client
 
-        session = _default_session()
-        region = region or (session and session.instance_variables().get("region")) or os.environ.get("AWS_REGION")
-        options = {"region_name": region or None, "config": botocore.config.Config(**config)}
-        if session:
-            return session.create_client(service, **options)
-        # Importing boto3 would bring S3's transfer manager along, for the very same client. And botocore would
-        # list the folders of all 400 services, twice, only to see that this one is among them.
-        session = botocore.session.get_session()
-        loader = session.get_component("data_loader")
-        loader.list_available_services = lambda type_name: [service]
-        try:
-            return session.create_client(service, **options)
-        finally:
-            del loader.list_available_services  # Credentials may need STS or SSO later.
+
+def _create_client(service: str, region: str | None, config: dict[str, Any]) -> Any:
+    import botocore.config
+    import botocore.session
+
+    session = _default_session()
+    region = region or (session and session.instance_variables().get("region")) or os.environ.get("AWS_REGION")
+    options = {"region_name": region or None, "config": botocore.config.Config(**config)}
+    if session:
+        return session.create_client(service, **options)
+    # Importing boto3 would bring S3's transfer manager along, for the very same client. And botocore would
+    # list the folders of all 400 services, twice, only to see that this one is among them.
+    session = botocore.session.get_session()
+    loader = session.get_component("data_loader")
+    loader.list_available_services = lambda type_name: [service]
+    try:
+        return session.create_client(service, **options)
+    finally:
+        del loader.list_available_services  # Credentials may need STS or SSO later.
+
+
+def _read_certificates_once(context: Any) -> None:
+    """Every new connection would read the whole CA bundle again, into a context that has it already."""
+    read, reading = cache(context.load_verify_locations), threading.Lock()
+
+    def once(*args: Any, **kwargs: Any) -> None:
+        with reading:
+            read(*args, **kwargs)
+
+    context.load_verify_locations = once
 
 
 def code_of(error: BaseException) -> str:
