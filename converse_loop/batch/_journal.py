@@ -53,6 +53,7 @@ class Journal(SQLiteSessions):
             del self._holders[session]
 
     def write_soon(self, session: str, owner: str, records: Mapping[str, bytes]) -> None:
+        """`write` without the wait. It keeps its place in the order, and if it fails, so does every later write."""
         self._raise_failure()
         self._put(self._admit(session, owner, records), None)
 

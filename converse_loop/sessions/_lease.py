@@ -46,7 +46,10 @@ class Lease:
         self._ended |= {_format.request_key(request): record for request in requests}
 
     def save(self, state: State, *, release: bool = False, soon: bool = False) -> None:
-        """Write what is new. This is also the fence: it raises LeaseLost if the session was taken over."""
+        """Write what is new. This is also the fence: it raises LeaseLost if the session was taken over.
+
+        `soon` says that no side effect depends on this write, so a batch's journal need not wait for the disk.
+        """
         count = len(state.messages)
         known = self._results if count == self._messages else set()
         positions = [*sorted(state.rewritten), *range(self._messages, count)]
@@ -67,8 +70,8 @@ class Lease:
                 raise LeaseLost("This run has released its session.")
             if seconds == 0:
                 _renewer.discard(self)
-            if soon:
-                self._store.write_soon(self._session, self._owner, records)
+            if soon and (write_soon := getattr(self._store, "write_soon", None)):
+                write_soon(self._session, self._owner, records)
             else:
                 self._store.write(self._session, self._owner, records, seconds)
             self._released = seconds == 0

@@ -22,10 +22,6 @@ class SessionStore(Protocol):
         With `seconds`, the lease then ends that long from now. With 0 it is released.
         """
 
-    def write_soon(self, session: str, owner: str, records: Mapping[str, bytes]) -> None:
-        """A `write` that no side effect waits for. It may return early, if all later writes fail when it does."""
-        self.write(session, owner, records)
-
     def read(self, session: str, prefix: str) -> dict[str, bytes]:
         """The latest of every record whose name starts with `prefix`."""
 
