@@ -62,7 +62,7 @@ class Calls:
         try:
             if job.checked.tool and not job.checked.read_only:
                 started.add(job.call.index)
-            yield from self._save(soon=job.checked.read_only)
+            yield from self._save()
             self.pace.require()
         except BaseException:
             started &= before
@@ -95,12 +95,12 @@ class Calls:
     def _record(self, call: Call, call_id: str, outcome: _Answered) -> Steps[None]:
         result = result_part(call.use_id, outcome.content, error=outcome.failed)
         self.state.add_result(call, result, unknown=outcome.unknown)
-        yield from self._save(soon=True)
+        yield from self._save()
         yield ToolResult(call_id, call.name, outcome.content, outcome.failed)
 
-    def _save(self, *, soon: bool) -> Steps[None]:
+    def _save(self) -> Steps[None]:
         if self.lease:
-            yield from self.pace.finish(partial(self.lease.save, self.state, soon=soon))
+            yield from self.pace.finish(partial(self.lease.save, self.state))
 
 
 class _Job:

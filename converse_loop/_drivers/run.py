@@ -105,7 +105,7 @@ class Run:
             require_prices(setup.routes)
         self._model.view = View(**self._state.ledger.view)
         if self._opened and self._lease:
-            self._lease.save(self._state, soon=True)
+            self._lease.save(self._state)
 
     def _loop(self, span: Span) -> Steps[None]:
         state, setup = self._state, self.setup

@@ -45,18 +45,14 @@ class Lease:
         """Store with the next save the state in which these requests ended."""
         self._ended |= {_format.request_key(request): record for request in requests}
 
-    def save(self, state: State, *, release: bool = False, soon: bool = False) -> None:
-        """Write what is new. This is also the fence: it raises LeaseLost if the session was taken over.
-
-        `soon` says that no side effect depends on this write, so a batch's journal need not wait for the disk.
-        """
+    def save(self, state: State, *, release: bool = False) -> None:
+        """Write what is new. This is also the fence: it raises LeaseLost if the session was taken over."""
         count = len(state.messages)
         known = self._results if count == self._messages else set()
         positions = [*sorted(state.rewritten), *range(self._messages, count)]
         records = {_format.message_key(position): _format.encode(state.messages[position]) for position in positions}
         records |= {_format.result_key(i): _format.encode(state.results[i]) for i in state.results.keys() - known}
-        records |= self._ended | {_format.STATE: _format.state_record(state)}
-        self.write(records, 0 if release else None, soon=soon)
+        self.write(records | self._ended | {_format.STATE: _format.state_record(state)}, 0 if release else None)
         self._messages, self._results, self._ended = count, set(state.results), {}
         state.rewritten.clear()
 
@@ -64,16 +60,13 @@ class Lease:
         with suppress(Exception):  # It runs out by itself.
             self.write({}, 0)
 
-    def write(self, records: dict[str, bytes], seconds: float | None, *, soon: bool = False) -> None:
+    def write(self, records: dict[str, bytes], seconds: float | None) -> None:
         with self._lock:
             if self._released:
                 raise LeaseLost("This run has released its session.")
             if seconds == 0:
                 _renewer.discard(self)
-            if soon and (write_soon := getattr(self._store, "write_soon", None)):
-                write_soon(self._session, self._owner, records)
-            else:
-                self._store.write(self._session, self._owner, records, seconds)
+            self._store.write(self._session, self._owner, records, seconds)
             self._released = seconds == 0
 
 
