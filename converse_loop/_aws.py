@@ -4,7 +4,6 @@ import os
 import sys
 import threading
 from contextlib import suppress
-from functools import cache
 from typing import Any
 
 from ._startup import loading
@@ -53,11 +52,13 @@ def _create_client(service: str, region: str | None, config: dict[str, Any]) -> 
 
 def _read_certificates_once(context: Any) -> None:
     """Every new connection would read the whole CA bundle again, into a context that has it already."""
-    read, reading = cache(context.load_verify_locations), threading.Lock()
+    read, reading, known = context.load_verify_locations, threading.Lock(), set()
 
-    def once(*args: Any, **kwargs: Any) -> None:
+    def once(cafile: str | None = None, *others: Any) -> None:
         with reading:
-            read(*args, **kwargs)
+            if (version := (cafile, cafile and os.stat(cafile).st_mtime_ns, others)) not in known:
+                read(cafile, *others)
+                known.add(version)
 
     context.load_verify_locations = once
 

@@ -59,3 +59,12 @@ def test_a_bad_certificate_on_a_later_connection_is_refused(present, certificate
     with pytest.raises(SSLError):
         ask()
     assert len(bedrock.requests) == 1
+
+
+def test_a_bundle_that_has_changed_is_read_again(present, tmp_path):
+    present()
+    ask()
+    bedrock_client().close()
+    present(issuer=(new := trustme.CA()))
+    new.cert_pem.write_to_path(tmp_path / "bundle.pem", append=True)
+    assert ask() == "Hi."
