@@ -25,7 +25,7 @@ _EMPTY_POLLS = 5  # SQS's counts are approximate, so one empty reading proves no
 
 
 def batch(arguments: Namespace, terminal: Terminal, stack: ExitStack) -> int:
-    source, total = _input(arguments)
+    source, total = _input(arguments, terminal)
     loop, output = load_loop(arguments, terminal, stack), _output(arguments, stack)
     allowance = Allowance(
         arguments.tokens_per_minute, arguments.requests_per_minute, arguments.token_budget, arguments.cost_budget
@@ -68,7 +68,7 @@ def batch(arguments: Namespace, terminal: Terminal, stack: ExitStack) -> int:
 def send(arguments: Namespace, terminal: Terminal, stack: ExitStack) -> int:
     if arguments.queue.endswith(".fifo"):
         raise UsageError("Use a standard queue. Rows need no order, and a duplicate does no harm.")
-    source, total = _input(arguments)
+    source, total = _input(arguments, terminal)
     name, approvals = arguments.name or source.path.name, decisions(arguments)
 
     def messages() -> Iterator[str]:
@@ -84,7 +84,7 @@ def send(arguments: Namespace, terminal: Terminal, stack: ExitStack) -> int:
 
 
 def collect(arguments: Namespace, terminal: Terminal, stack: ExitStack) -> int:
-    source, total = _input(arguments)
+    source, total = _input(arguments, terminal)
     output, store = _output(arguments, stack), DynamoDBSessions(arguments.table)
     name = arguments.name or source.path.name
     if arguments.queue:
@@ -110,9 +110,12 @@ def _wait(source: Input, store: DynamoDBSessions, name: str, queue_url: str, pro
         time.sleep(POLL_SECONDS)
 
 
-def _input(arguments: Namespace) -> tuple[Input, int]:
+def _input(arguments: Namespace, terminal: Terminal) -> tuple[Input, int]:
     source = Input(arguments.input, arguments.template, arguments.encoding)
-    return source, source.check()
+    total = source.check()
+    for assumption in sorted(source.assumptions):
+        terminal.note(assumption)
+    return source, total
 
 
 def _output(arguments: Namespace, stack: ExitStack) -> OutputFile:

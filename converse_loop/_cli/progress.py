@@ -71,9 +71,11 @@ class Progress:
         for note in self._notes:
             self._terminal.note(note)
         if self._unknown:
-            self._terminal.note(
-                f"{self._unknown:,} rows have a call whose outcome is unknown: see their 'unknown' field."
-            )
+            self._terminal.note(f"A call's outcome is unknown in {_rows(self._unknown)}: see the 'unknown' field.")
         counts = ", ".join(f"{count:,} {kind}" for kind, count in sorted(({"done": 0} | self._counts).items()))
-        self._terminal.note(f"{self.total:,} rows: {counts}. {ending}")
+        self._terminal.note(f"{_rows(self.total)}: {counts}. {ending}")
         return 0 if self._counts["done"] == self.total else 3
+
+
+def _rows(count: int) -> str:
+    return "1 row" if count == 1 else f"{count:,} rows"

@@ -66,6 +66,10 @@ class Input:
         self.path = path
         self._template, self._has_template = PromptTemplate(template or "{prompt}"), template is not None
         self._encoding = encoding or encoding_of(path, 4 * MAX_ROW_CHARS)
+        self.assumptions: set[str] = set()
+        """What the user should know of how the file was read."""
+        if not encoding and not self._encoding.lower().startswith("utf"):
+            self.assumptions.add(f"{path} is read as {self._encoding}. If that is wrong, pass --encoding.")
 
     def check(self) -> int:
         """Count the rows, and raise for what is wrong with the file as a whole, before any money is spent."""
@@ -100,12 +104,14 @@ class Input:
         # In plain text a header must be unmistakable, or the prompts above it would be dropped as a title.
         leads = header and _name(first.split(header[1])[0].strip('"')) in ("id", "prompt")
         if header and (is_table or leads or header[1] == "\t"):
+            self._check_title([text for _, text in head[: header[0] - 1] if text.strip()], *header)
             return self._table_rows(islice(lines, header[0], None), *header[1:])
         if is_table:
-            wanted = ", ".join(map(repr, sorted(self._template.columns)))
+            missing = [name for name in sorted(self._template.columns) if name not in _name(first)]
             raise UsageError(
-                f"{self.path} has no header with the column {wanted}. Its first line is {first[:200]!r}. "
-                "Name other columns with --template, as in --template 'Classify: {subject}'."
+                f"{self.path} has no header with the column {', '.join(map(repr, missing or self._template.columns))}. "
+                f"Its first line is {first[:200]!r}. Name columns with --template, as in --template "
+                "'Classify: {subject}', and write a literal brace there twice."
             )
         return (self._template.row(line, {"prompt": text}) for line, text in lines if text.strip())
 
@@ -137,13 +143,25 @@ class Input:
         found = []
         for line, text in head:
             for delimiter in (_NO_DELIMITER, ",", ";", "\t", "|"):
-                names = list(map(_name, next(csv.reader([text], delimiter=delimiter, skipinitialspace=True), [])))
+                names = _names(text, delimiter)
                 if self._template.columns <= set(names):
                     found.append((line, delimiter, names))
         if not found:
             return None
         # A row of data may hold a column's name too, so a later line wins only by naming the id as well.
         return max(found, key=lambda header: ("id" in header[2], -header[0], len(header[2])))
+
+    def _check_title(self, above: list[str], line: int, delimiter: str, names: list[str]) -> None:
+        """One cell that reads like a column's name does not make a header of a line in the middle of a table."""
+        width = sum(map(bool, names))
+        as_wide = sum(sum(map(bool, _names(text, delimiter))) >= width for text in above if not text.startswith("sep="))
+        if len({*self._template.columns, "id"}.intersection(names)) == 1 and as_wide > (width == 1):
+            raise UsageError(
+                f"{self.path} has no header with the column {min(self._template.columns)!r}, unless line {line} is "
+                "one. If it is, delete the lines above it. If not, name the right column with --template."
+            )
+        if above:
+            self.assumptions.add(f"The header of {self.path} is on line {line}. What is above it is skipped.")
 
     def _table_rows(self, lines: Lines, delimiter: str, names: list[str]) -> Iterator[Row]:
         if repeated := [name for name in (*self._template.columns, "id") if names.count(name) > 1]:
@@ -156,7 +174,7 @@ class Input:
                 yield Row(
                     name, line=line, problem=f"it has more cells than the header. Quote any that hold {delimiter!r}."
                 )
-            elif any(cell.strip() for cell in cells) and list(map(_name, cells)) != names:
+            elif any(cell.strip() for cell in cells) and (len(names) == 1 or list(map(_name, cells)) != names):
                 yield self._template.row(line, dict(zip(names, cells, strict=False)))
 
 
@@ -182,6 +200,10 @@ def _records(lines: Lines, delimiter: str) -> Iterator[tuple[int, list[str] | No
             yield taken[0][0], None
         else:
             yield taken[0][0], cells
+
+
+def _names(line: str, delimiter: str) -> list[str]:
+    return list(map(_name, next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])))
 
 
 def _name(text: str) -> str:

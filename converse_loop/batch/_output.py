@@ -27,7 +27,7 @@ class OutputFile:
     """Opening one locks the journal beside it until `stack` closes. The journal also remembers what was written."""
 
     def __init__(self, path: Path, source: Path, stack: ExitStack, *, overwrite: bool) -> None:
-        if not path.parent.is_dir() or (path.exists() and not path.is_file()):
+        if str(path) == "-" or not path.parent.is_dir() or (path.exists() and not path.is_file()):
             raise UsageError(f"{path} cannot be written: name a file, in a folder that exists.")
         if path.exists() and path.samefile(source):
             raise UsageError(f"{path} is the input. Name another file for the output.")

@@ -79,6 +79,12 @@ def test_a_single_column_keeps_its_commas_and_line_breaks(read):
     assert answers() == [("1", "Hello, world"), ("2", 'Say "hi"\nand bye')]
 
 
+def test_a_single_column_keeps_a_row_that_reads_like_its_header(read):
+    ran = read("in.csv", "Words\nword\napple\nword\n", "--template", "{word}")
+    assert [row["text"] for row in output()] == ["apple", "word"]
+    assert "header of in.csv is on line 2" in ran.err
+
+
 def test_a_stray_nul_does_not_make_a_file_binary(read):
     assert read("in.csv", "id,prompt\na,one\0\nb,two\n").status == 0
 
@@ -95,6 +101,8 @@ def test_an_accent_far_into_a_windows_file(read, between):
         ("cp1250", "Gdzie jest moje zamówienie? Proszę o zwrot pieniędzy"),
         ("cp1251", "Где мой заказ? Он не пришёл"),
         ("cp1252", "¿Dónde está mi pedido?"),
+        ("cp1252", "naïve résumé"),
+        ("cp1252", "Write to Nuñez, Cantù and Hélène"),
         ("cp1253", "Πού είναι το δέμα μου"),
         ("cp1255", "איפה ההזמנה שלי"),
         ("cp932", "注文はどこですか。まだ届いていません"),
@@ -104,8 +112,9 @@ def test_an_accent_far_into_a_windows_file(read, between):
     ],
 )
 def test_windows_in_other_countries(read, encoding, prompt):
-    read("in.csv", f"id;prompt\r\n7;{prompt}\r\n".encode(encoding))
+    ran = read("in.csv", f"id;prompt\r\n7;{prompt}\r\n".encode(encoding))
     assert answers() == [("7", prompt)]
+    assert ("is read as" in ran.err) == (encoding != "utf-16")
 
 
 @pytest.mark.parametrize(
@@ -148,7 +157,11 @@ def test_ids_stay_as_typed_and_a_missing_one_takes_no_other_rows(read):
 @pytest.mark.parametrize(
     ("name", "content", "arguments", "message"),
     [
+        ("in.csv", "id,body,channel\nx,Hi,sms\ny,Ho,text\n", ("--template", "{text}"), "unless line 3"),
         ("in.csv", "id,question\n1,Hi\n", (), "no header with the column 'prompt'"),
+        ("in.csv", "question,kind\nHi,a\nHo,prompt\nHa,b\n", (), "no header with the column 'prompt', unless line 3"),
+        ("in.csv", "word\napple\ntext\npear\n", ("--template", "{text}"), "unless line 3"),
+        ("in.csv", "subject\nHi\n", ("--template", '{subject} as {"a": 1}'), """column '"a": 1'. """),
         ("in.csv", "id,subject\n1,Hi\n", ("--template", "{subjet}"), "'subjet'"),
         ("in.csv", "id,prompt\na,Hi\nb,Ho\na,Ha\n", (), "line 4: duplicate id 'a', first used on line 2"),
         ("in.csv", "prompt,Prompt\na,b\n", (), "two columns named 'prompt'"),
