@@ -1,5 +1,6 @@
 """Running rows on this machine, many at a time."""
 
+import atexit
 import os
 import queue
 import threading
@@ -7,9 +8,10 @@ import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Mapping
 from concurrent.futures import Future, wait
-from contextlib import ExitStack
+from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any, TypeVar
+from weakref import WeakSet
 
 from .._bedrock.failures import Failure, advise, classify
 from .._bedrock.target import Target, require_prices
@@ -30,6 +32,7 @@ MAX_CONCURRENCY = 1024
 _MAX_AHEAD = 2048  # Rows that may finish while an earlier, slow one is still running.
 _OUTAGE_ROWS = 20
 _GRACE, _TOOL_GRACE = 2.0, 30.0
+_open_batches: WeakSet[Generator[Outcome, None, None]] = WeakSet()
 
 
 def run_batch(
@@ -58,11 +61,22 @@ def run_batch(
     """
     if isinstance(items, str | Mapping):
         raise UsageError(f"items is a list or an iterator of rows, not one {type(items).__name__}.")
-    with ExitStack() as stack:
-        if isinstance(journal, str | os.PathLike):
-            journal = stack.enter_context(Journal(journal))
-        allowance = Allowance(tokens_per_minute, requests_per_minute, token_budget, cost_budget)
-        yield from Batch(loop, journal, concurrency, allowance, approvals or {}, context).run(identify(items))
+    allowance = Allowance(tokens_per_minute, requests_per_minute, token_budget, cost_budget)
+
+    def run() -> Generator[Outcome, None, None]:
+        with Journal(journal) if isinstance(journal, str | os.PathLike) else nullcontext(journal) as store:
+            yield from Batch(loop, store, concurrency, allowance, approvals or {}, context).run(identify(items))
+
+    _open_batches.add(outcomes := run())
+    return outcomes
+
+
+@atexit.register
+def _close_open_batches() -> None:
+    """Python would close them only once their threads are frozen, in the middle of a tool or holding a lock."""
+    for outcomes in list(_open_batches):
+        with suppress(ValueError):  # Another thread is in it.
+            outcomes.close()
 
 
 class Batch:

@@ -98,7 +98,8 @@ def settings_of(loop: Loop[Any]) -> str:
     shaping = (options.system, options.max_tokens, options.temperature, options.stop_sequences, options.thinking)
     fields = {name: value for name, value in options.request.items() if name != "requestMetadata"}
     model = options.model or os.environ.get("CONVERSE_LOOP_MODEL")
-    return digest(model, shaping, options.choice, fields, _steady([route.offer.tools, route.offer.answer_tool]))
+    tools = sorted(digest(_steady(tool)) for tool in route.offer.tools if "cachePoint" not in tool)
+    return digest(model, shaping, options.choice, fields, tools, _steady(route.offer.answer_tool))
 
 
 def _steady(value: Any) -> Any:

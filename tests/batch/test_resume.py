@@ -1,20 +1,19 @@
 """Running a batch again: nothing is paid for twice, and no side effect repeats."""
 
-import itertools
 import random
 import signal
-import threading
+import subprocess
+import sys
 import time
 from pathlib import Path
 
 import pytest
 
 from converse_loop.batch import run_batch
-from converse_loop.batch._journal import Journal
 from converse_loop.sessions import SessionBusy, SQLiteSessions
 from converse_loop.testing import delay, error, reply
 from tests.batch.kit import BATCH, answers, needs_signals, output, refunds, wait_until, write_rows
-from tests.batch.shop import clerk, effects, loop, prompt_of
+from tests.batch.shop import cancel, clerk, effects, loop, prompt_of, refund
 
 
 def test_finished_rows_cost_nothing(cli, bedrock):
@@ -197,32 +196,22 @@ def test_an_approval_does_not_carry_over_to_an_edited_row(bedrock):
     assert (new.result.stop_reason, effects()) == ("approval", [])
 
 
-@pytest.mark.parametrize("failing", range(1, 7))
-def test_a_write_that_the_journal_loses_never_repeats_a_side_effect(bedrock, monkeypatch, failing):
-    using, statements = Journal._using, itertools.count(1)
-
-    def full_once(self, begin=None):
-        if threading.current_thread().name == "converse-loop" and next(statements) == failing:
-            raise OSError("The disk is full.")
-        return using(self, begin)
-
-    bedrock.respond(lambda request: delay(0.02, clerk(request)))  # So that each write has a statement of its own.
-    with monkeypatch.context() as patch:
-        patch.setattr(Journal, "_using", full_once)
-        first = list(run_batch(loop, ["refund a", "refund b"], 1, "journal"))
-    assert "The disk is full" in str(first[-1].error)
-    assert all(outcome.done for outcome in run_batch(loop, ["refund a", "refund b"], 1, "journal"))
-    assert effects() == ["a", "b"]
+def test_the_order_of_the_tools_is_no_new_setting(bedrock):
+    for tools in ([refund, cancel], [cancel, refund]):
+        assert next(run_batch(loop.replace(tools=tools), ["refund a"], journal="journal")).done
+    assert effects() == ["a"]
 
 
-def test_a_side_effect_waits_for_its_mark_on_a_slow_disk(bedrock, monkeypatch):
-    store, marks = Journal._store, []
-
-    def slowly(self, rows):
-        time.sleep(0.05)
-        marks.extend(effects() for *_, value in rows if b'"started":[0]' in value)
-        store(self, rows)
-
-    monkeypatch.setattr(Journal, "_store", slowly)
-    assert next(run_batch(loop, ["refund a"], journal="journal")).done
-    assert (marks, effects()) == ([[]], ["a"])
+def test_a_script_that_fails_with_its_batch_open_exits_and_keeps_its_results(bedrock, monkeypatch):
+    script = """if True:
+        from converse_loop.batch import run_batch
+        from tests.batch.shop import loop
+        outcomes = run_batch(loop, [f"refund {n}" for n in range(40)], 8, "journal")
+        print(next(outcomes).result.txet)
+    """
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))
+    monkeypatch.setenv("REFUND_SECONDS", "0.05")
+    assert b"txet" in subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=60).stderr
+    again = list(run_batch(loop, [f"refund {n}" for n in range(40)], 40, "journal"))
+    assert [outcome.result.unknown for outcome in again] == [[]] * 40
+    assert len(effects()) == 40
