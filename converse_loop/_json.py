@@ -55,7 +55,7 @@ def simplify(value: Any) -> Any:
         if value == value.to_integral_value() and value.adjusted() < 100:
             return int(value)
         return float(value) if Decimal(repr(float(value))) == value else str(value)
-    if isinstance(value, bytes | bytearray):
+    if isinstance(value, bytes | bytearray | memoryview):
         return base64_text(bytes(value))
     if isinstance(value, Mapping):
         return dict(value)
@@ -65,9 +65,21 @@ def simplify(value: Any) -> Any:
         return value.tolist()
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    try:
+        return _contents(value)
+    except Exception:  # The tool has worked, and the model must not be told that it failed.
+        return value.model_dump() if hasattr(value, "model_dump") else repr(value)
+
+
+def _contents(value: Any) -> Any:
     kind: Any = type(value)
-    if kind.__repr__ is object.__repr__ and kind.__str__ is object.__str__ and getattr(value, "__dict__", None):
-        return {name: item for name, item in vars(value).items() if not name.startswith("_")}  # Its text is an address.
+    if hasattr(kind, "keys") and hasattr(kind, "__getitem__"):  # A database's row.
+        return dict(value)
+    if kind.__repr__ is object.__repr__ and kind.__str__ is object.__str__:  # Its text is an address.
+        state: Any = object.__getstate__(value)
+        attributes = (state[0] or {}) | state[1] if isinstance(state, tuple) else state
+        if attributes:
+            return {name: item for name, item in attributes.items() if not name.startswith("_")}
     from pydantic_core import to_jsonable_python
 
     return to_jsonable_python(value, fallback=str, bytes_mode="base64", inf_nan_mode="null")

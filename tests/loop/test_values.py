@@ -1,10 +1,14 @@
 """What tools return, and odd things that models say."""
 
+import sqlite3
+from contextlib import closing
 from datetime import datetime
 from decimal import Decimal
 
 import pytest
+from boto3.dynamodb.types import Binary
 from botocore.exceptions import ClientError
+from pydantic import BaseModel, Field
 
 from converse_loop.testing import call, error, reply
 from tests.helpers import drive, results, said
@@ -45,6 +49,24 @@ def test_a20_decimals_and_dates_are_converted(read_as):
 
 def test_a20_a_value_that_cannot_be_converted_is_an_error_result(read_as):
     assert read_as(1 / n for n in (1, 0)) == "ZeroDivisionError: division by zero"
+
+
+def test_what_databases_return_is_readable(read_as):
+    class Scan(BaseModel):
+        data: bytes
+        secret: str = Field("s", exclude=True)
+
+    class Point:
+        __slots__ = ("_cache", "x")
+
+        def __init__(self):
+            self.x, self._cache = 1, 2
+
+    with closing(sqlite3.connect(":memory:")) as db:
+        db.row_factory = sqlite3.Row
+        assert read_as(db.execute("SELECT 7 AS id, 'a' AS name").fetchall()) == '[{"id":7,"name":"a"}]'
+    assert read_as({"id": 7, "blob": Binary(b"ab")}) == """{"id":7,"blob":"Binary(b'ab')"}"""
+    assert read_as([Scan(data=b"\xff"), Point(), memoryview(b"\xff")]) == '[{"data":"/w=="},{"x":1},"/w=="]'
 
 
 def test_a21_numbers_that_json_lacks_become_null(read_as):
