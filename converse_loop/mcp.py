@@ -4,11 +4,12 @@ import asyncio
 import itertools
 import json
 import re
+import sys
 from base64 import b64decode
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, TextIO, cast
 
 from ._drivers.threads import spawn
 from ._json import compact, digest
@@ -19,7 +20,7 @@ from ._tools.schema import inline, object_root
 from .errors import ConverseLoopError, MissingExtra, OutcomeUnknown, ToolError, UsageError
 
 try:
-    from mcp import Client, StdioServerParameters
+    from mcp import Client, StdioServerParameters, stdio_client
 except ImportError as error:
     raise MissingExtra.named("mcp") from error
 
@@ -50,7 +51,8 @@ def mcp_tools(
         raise UsageError("An MCP server is a URL, or a command as a list, such as ['python', 'server.py'].")
     if isinstance(server, Sequence) and not isinstance(server, str):
         command, *arguments = map(str, server)
-        server = StdioServerParameters(command=command, args=arguments, env=dict(env) if env else None)
+        parameters = StdioServerParameters(command=command, args=arguments, env=dict(env) if env else None)
+        server = stdio_client(parameters, cast(TextIO, sys.__stderr__))  # A notebook's `sys.stderr` is no real file.
     connection = _Connection(server)
     try:
         tools: dict[str, Callable[..., Any]] = {}

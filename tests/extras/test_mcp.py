@@ -111,3 +111,14 @@ def test_the_command_line_takes_a_server(local_bedrock):
     done = command("run", "--mcp", shlex.join(SERVER), "Add.")
     assert (done.returncode, done.stdout) == (0, "42\n")
     assert "<- 42" in done.stderr
+
+
+def test_a_server_starts_where_stderr_is_no_file():
+    script = f"""if True:
+        import io, sys
+        sys.stderr = io.StringIO()
+        from converse_loop.mcp import mcp_tools
+        with mcp_tools({SERVER!r}) as tools:
+            print(bool(tools))
+    """
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "True\n"
