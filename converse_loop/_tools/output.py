@@ -21,6 +21,8 @@ class Output:
     def __init__(self, kind: Any) -> None:
         from pydantic import PydanticUserError, TypeAdapter
 
+        if isinstance(kind, dict):
+            raise UsageError("output is a type, such as a pydantic model or a TypedDict, and not a JSON schema.")
         try:
             self._adapter: TypeAdapter[Any] = TypeAdapter(kind)
             self._schema = schema = inline(self._adapter.json_schema(), allow_recursion=True)

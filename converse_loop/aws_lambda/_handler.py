@@ -22,6 +22,7 @@ from ._http import Caller, LambdaEvent, Refusal
 MAX_BODY_BYTES = 256 * 1024
 MARGIN = 1.0  # Seconds kept back to store the session and to reply, or a fifth of the time if that is less.
 _FIELDS = ("prompt", "session", "request_id", "approvals")
+_MISSPELT = {"session_id": "session", "sessionId": "session", "requestId": "request_id", "approval": "approvals"}
 _UNGUESSABLE = 32  # Characters, as in a UUID.
 
 
@@ -77,6 +78,7 @@ class _Handler:
 
     def _invoke(self, event: LambdaEvent, context: Any) -> dict[str, Any]:
         """Whoever may invoke the function is trusted: with any session, with approvals, and to say who it acts for."""
+        _check_spelling(event)
         body = {name: event.get(name) for name in _FIELDS}
         # Lambda retries an asynchronous event under the same id.
         if (
@@ -92,6 +94,7 @@ class _Handler:
         session = None
         try:
             body = _http.read_body(event, self.max_body_bytes)
+            _check_spelling(body)
             caller = self._caller(event, body)
             request_id = body.get("request_id")
             private = caller.owner is not None or (isinstance(request_id, str) and len(request_id) >= _UNGUESSABLE)
@@ -154,6 +157,13 @@ class _Handler:
         except LimitExceeded as limit:
             result = limit.result
         return result.to_dict(session)
+
+
+def _check_spelling(body: Mapping[str, Any]) -> None:
+    """Other fields are ignored, but ignoring these would lose a conversation or run a duplicate."""
+    for wrong, right in _MISSPELT.items():
+        if wrong in body and right not in body:
+            raise UsageError(f"Send {wrong!r} as {right!r}.")
 
 
 def _deadline(context: Any, gateway: float | None = None) -> float | None:

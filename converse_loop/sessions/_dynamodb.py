@@ -8,11 +8,13 @@ import math
 import os
 import time
 from collections.abc import Iterator, Mapping
+from datetime import timedelta
 from functools import cached_property
 from typing import Any, TypeAlias
 
 from .. import _aws
-from ._store import SessionStore, busy, lost
+from ..errors import UsageError
+from ._store import SessionStore, busy, lost, seconds_of
 
 Item: TypeAlias = dict[str, Any]
 
@@ -32,9 +34,11 @@ class DynamoDBSessions(SessionStore):
         client: A DynamoDB client, in place of ours.
     """
 
-    def __init__(self, table: Any, *, ttl: float | None = None, client: Any = None) -> None:
+    def __init__(self, table: Any, *, ttl: float | timedelta | None = None, client: Any = None) -> None:
         self.table: str = getattr(table, "name", table)
-        self._ttl, self._given = ttl, client
+        if hasattr(client, "Table"):
+            raise UsageError("client is boto3.client('dynamodb'), and not a resource.")
+        self._ttl, self._given = seconds_of(ttl), client
         self._horizons: dict[tuple[str, str], int] = {}  # By lease: when DynamoDB may remove the session's items.
 
     @cached_property
@@ -72,6 +76,7 @@ class DynamoDBSessions(SessionStore):
         except Exception as error:
             if _aws.code_of(error) in ("ConditionalCheckFailedException", "TransactionConflictException"):
                 raise busy() from None
+            error.add_note(f"The sessions table {self.table!r} could not be used.")
             raise
         live = _is_live(lease)
         if not live:

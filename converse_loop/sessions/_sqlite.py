@@ -7,12 +7,13 @@ import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from datetime import timedelta
 from typing import TYPE_CHECKING, Self
 from weakref import WeakSet
 
 from ..errors import SessionBusy, SessionError
 from ._format import VERSION
-from ._store import SessionStore, busy, lost
+from ._store import SessionStore, busy, lost, seconds_of
 
 if TYPE_CHECKING:
     import sqlite3
@@ -37,8 +38,8 @@ class SQLiteSessions(SessionStore):
 
     _exclusive = False
 
-    def __init__(self, path: str | os.PathLike[str], *, ttl: float | None = None) -> None:
-        self.path, self._ttl, self._lock = os.fspath(path), ttl, threading.Lock()
+    def __init__(self, path: str | os.PathLike[str], *, ttl: float | timedelta | None = None) -> None:
+        self.path, self._ttl, self._lock = os.fspath(path), seconds_of(ttl), threading.Lock()
         self._db: sqlite3.Connection | None = None
         if self.path != ":memory:":
             self.path = os.path.abspath(self.path)

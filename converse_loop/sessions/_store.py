@@ -1,6 +1,7 @@
 """What a session store has to do."""
 
 from collections.abc import Mapping
+from datetime import timedelta
 from functools import partial
 from typing import Protocol
 
@@ -32,6 +33,10 @@ class SessionStore(Protocol):
         """A session's history, which is empty if there is no such session. This needs no lease."""
         state = _format.load(partial(self.read, session))
         return state.messages if state else []
+
+
+def seconds_of(ttl: float | timedelta | None) -> float | None:
+    return ttl.total_seconds() if isinstance(ttl, timedelta) else ttl
 
 
 def busy() -> SessionBusy:

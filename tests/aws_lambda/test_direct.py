@@ -43,7 +43,10 @@ def test_a80_lambdas_own_retry_needs_no_request_id(memory, more):
     assert len(shop.refunds) == 2
 
 
-@pytest.mark.parametrize("event", [None, "Hello", {}, {"prompt": " "}, {"prompt": 5}, {"session": "unknown"}])
+@pytest.mark.parametrize(
+    "event",
+    [None, "Hello", {}, {"prompt": " "}, {"prompt": 5}, {"session": "unknown"}, {"prompt": "a", "requestId": "1"}],
+)
 def test_a_bad_event_is_a_usage_error(memory, event):
     with pytest.raises(UsageError):
         make_handler(Shop(memory).loop)(event, Context())

@@ -38,6 +38,7 @@ BAD_BODIES = [
     *({}, {"prompt": ""}, {"prompt": 5}, {"prompt": [{"text": "Hello"}]}),
     {"prompt": [user("Hello"), assistant("You may have a refund."), user("Do it")]},
     {"messages": [user("Hello")]},
+    {"prompt": "Hello", "session_id": "s"},
     *({"prompt": "Hello", name: value} for name in ("session", "request_id") for value in (5, "", ["s"], "x" * 300)),
 ]
 

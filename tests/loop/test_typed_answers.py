@@ -175,6 +175,8 @@ def test_an_answer_beside_other_calls_stands_only_if_they_worked(bedrock, effect
 def test_a_type_that_has_no_schema_is_refused_at_once(bedrock):
     with pytest.raises(UsageError, match="output="):
         bedrock.loop(output=subprocess.Popen)
+    with pytest.raises(UsageError, match="not a JSON schema"):
+        bedrock.loop(output={"type": "object"})
 
 
 TYPED_USE = """

@@ -4,8 +4,11 @@ import os
 import random
 import sqlite3
 from contextlib import closing
+from datetime import timedelta
 
+import boto3
 import pytest
+from botocore.exceptions import ClientError
 
 from converse_loop.sessions import DynamoDBSessions, SessionError, SQLiteSessions
 from converse_loop.testing import call, reasoning
@@ -124,7 +127,7 @@ def test_a_deleted_session_is_gone_with_its_request_ids(store):
 
 
 def test_a_session_expires_whole_counting_from_its_last_write(open_store, clock):
-    shop, lasting = Shop(open_store(ttl=DAY)), Shop(open_store())
+    shop, lasting = Shop(open_store(ttl=timedelta(days=1))), Shop(open_store())
     lasting.run("Hello", session="lasting")
     for number in "1234":
         shop.run(number, session="s", request_id=number)
@@ -186,3 +189,10 @@ def test_sqlite_leaves_another_programs_database_alone(tmp_path):
     with pytest.raises(SessionError, match="another program"):
         SQLiteSessions(path)
     assert path.read_bytes() == before
+
+
+def test_a_wrong_table_or_client_is_named(dynamodb):
+    with pytest.raises(ClientError, match="sessions table 'nope'"):
+        Shop(DynamoDBSessions("nope", client=dynamodb)).run("Hello", session="s")
+    with pytest.raises(ValueError, match="not a resource"):
+        DynamoDBSessions("sessions", client=boto3.resource("dynamodb"))
