@@ -14,7 +14,7 @@ from ._drivers.tracing import Span
 from ._drivers.waiting import Pace, block_on
 from ._loop import Loop, plan
 from ._media import Content, to_messages, to_parts
-from ._messages import Call, Message, Part, Reply, StoppedParts, append_reply, parts_of, text_of
+from ._messages import BlockedParts, Call, Message, Part, Reply, append_reply, parts_of, stopped_by, text_of
 from ._result import Result
 from ._tools.results import MAX_RESULT_CHARS
 from ._tools.signature import ToolContext
@@ -55,7 +55,7 @@ def add_user_message(messages: list[Message], content: Content) -> None:
 def add_assistant_message(messages: list[Message], content: Content | Mapping[str, Any]) -> None:
     """Append a string, a list of parts, or what `chat` returned. An empty reply adds nothing."""
     parts = _parts(content) if isinstance(content, Mapping) else content
-    append_reply(messages, parts if isinstance(parts, StoppedParts) else to_parts(parts))
+    append_reply(messages, parts if isinstance(parts, BlockedParts) else to_parts(parts))
 
 
 def text_from_message(message: Mapping[str, Any]) -> str:
@@ -78,9 +78,10 @@ def run_tools(parts: Iterable[Part] | Mapping[str, Any], *, tools: Tools | None 
 
     A call from a reply that was cut short gets an error result and does not run. So does one that needs approval.
     """
-    parts = _parts(parts) if isinstance(parts, Mapping) else parts
-    stop_reason = parts.stop_reason if isinstance(parts, StoppedParts) else "tool_use"
-    state = State([{"role": "assistant", "content": list(parts)}], Ledger(os.urandom(8).hex(), stop_reason=stop_reason))
+    content = list(_parts(parts) if isinstance(parts, Mapping) else parts)
+    said = parts.get("stop_reason") if isinstance(parts, Mapping) else None
+    ledger = Ledger(os.urandom(8).hex(), stop_reason=stopped_by(content) or said or "tool_use")
+    state = State([{"role": "assistant", "content": content}], ledger)
     if not state.calls:
         return []
     checked = list(map(_toolbox(tools).check, state.calls))

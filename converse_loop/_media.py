@@ -78,8 +78,8 @@ def to_messages(content: Content | None) -> list[Message]:
     if not any("role" in item for item in items):
         return [{"role": "user", "content": items}] if items else []
     for position, item in enumerate(items):
-        parts = parts_of(item)
-        if item.get("role") not in ("user", "assistant", "system") or not all(isinstance(p, dict) for p in parts):
+        has_parts = "content" in item and all(isinstance(part, dict) for part in parts_of(item))
+        if item.get("role") not in ("user", "assistant", "system") or not has_parts:
             raise UsageError(
                 f"Message {position} needs a 'role' of 'user' or 'assistant', and a string or a list of parts "
                 "(dicts) as its 'content'."

@@ -27,14 +27,17 @@ class Reply(TypedDict):
     metadata: dict[str, Any]
 
 
-class StoppedParts(list[Part]):
-    """The parts of a reply that was cut short or blocked. A list like any other, which remembers why.
+class StoppedUse(dict[str, Any]):
+    """A `toolUse` from a reply that was cut short or blocked. A dict like any other, which remembers why.
 
-    A hand-written loop passes on nothing but the parts, so this is how `run_tools` knows not to run them.
+    A hand-written loop passes on nothing but parts, perhaps filtered, so this is how `run_tools` knows not to run it.
     """
 
     stop_reason = ""
-    input_blocked = False
+
+
+class BlockedParts(list[Part]):
+    """The parts of a reply to input that a guardrail blocked."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +60,11 @@ def calls_in(parts: Iterable[Part]) -> list[Call]:
     return [Call(i, use.get("toolUseId", ""), use.get("name", ""), use.get("input")) for i, use in enumerate(uses)]
 
 
+def stopped_by(parts: Iterable[Part]) -> str | None:
+    """The stop reason that keeps these parts' calls from running, if any."""
+    return next((use.stop_reason for part in parts if isinstance(use := part.get("toolUse"), StoppedUse)), None)
+
+
 def parts_of(message: Mapping[str, Any]) -> list[Part]:
     content = message.get("content") or []
     return [{"text": content}] if isinstance(content, str) else content
@@ -65,7 +73,7 @@ def parts_of(message: Mapping[str, Any]) -> list[Part]:
 def is_prompt(message: Message) -> bool:
     """Whether a person wrote some of this message."""
     ours = ("toolResult" in part or str(part.get("text")).startswith(CORRECTION) for part in parts_of(message))
-    return message["role"] != "assistant" and not all(ours)
+    return message["role"] == "user" and not all(ours)
 
 
 def part_text(part: Part) -> str:
@@ -100,7 +108,7 @@ def append_reply(messages: list[Message], parts: list[Part]) -> list[int]:
     Input that a guardrail blocked is redacted, or it would block every later turn.
     """
     blocked = []
-    if isinstance(parts, StoppedParts) and parts.input_blocked:
+    if isinstance(parts, BlockedParts):
         new = range(reply_end(messages), len(messages))
         blocked = [position for position in new if is_prompt(messages[position])] or list(new)
     for position in blocked:

@@ -12,7 +12,18 @@ from typing import Any
 
 from .._json import compact, plain, valid_text
 from .._media import MAX_BYTES, MEDIA, document_name
-from .._messages import Message, Part, StoppedParts, cut_off_notice, is_call, part_text, parts_of, result_part, shorten
+from .._messages import (
+    Message,
+    Part,
+    cut_off_notice,
+    is_call,
+    part_text,
+    parts_of,
+    result_part,
+    shorten,
+    stopped_by,
+    text_of,
+)
 from .encoding import Wire
 from .families import Family
 from .view import View
@@ -40,6 +51,8 @@ class Transcript:
     def _reset(self) -> None:
         self._sent: list[Wire] = []
         self._read = 0
+        self.system: list[Part] = []
+        """The text of the messages with the role `system` that lead the history. Later ones go as the user's."""
         self._open: list[tuple[Any, str]] = []  # The last reply's call ids: as stored, and as sent.
         self._missing = NO_RESULT
         self._ids = _Unique()
@@ -49,6 +62,9 @@ class Transcript:
         """`messages` must be the list that was rendered before, with any new ones at its end."""
         if self._read < len(messages) and messages[self._read]["role"] != "assistant":
             self._reset()  # This may hold results that were taken to be missing.
+        while not self._sent and self._read < len(messages) - 1 and messages[self._read]["role"] == "system":
+            self.system += _text(text_of(parts_of(messages[self._read])))
+            self._read += 1
         shown = [i for i in range(self._read, len(messages)) if self.view.shows(i)]
         for replies, positions in groupby(shown, lambda i: messages[i]["role"] == "assistant"):
             if not replies:
@@ -79,8 +95,7 @@ class Transcript:
     def _add_reply(self, position: int, parts: list[Part]) -> None:
         if not self.family.plain_ids:
             self._ids = _Unique()
-        stopped = isinstance(parts, StoppedParts) and cut_off_notice(parts.stop_reason)
-        self._missing = stopped or NO_RESULT
+        self._missing = cut_off_notice(reason) if (reason := stopped_by(parts)) else NO_RESULT
         blocks: list[Part] = []
         late: list[Part] = []  # From the first call on. Claude refuses text after a call.
         for part in parts:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from .._messages import Reply, StoppedParts, is_call, text_of
+from .._messages import BlockedParts, Reply, StoppedUse, is_call, text_of
 from ..errors import BadReply
 
 
@@ -13,13 +13,15 @@ def read_reply(response: Mapping[str, Any], model: str) -> Reply:
         raise BadReply("Bedrock's answer held no complete reply.")
     parts = response.get("output", {}).get("message", {}).get("content", [])
     reason, usage = response["stopReason"], response.get("usage", {})
-    has_calls = any(map(is_call, parts))
+    calls = list(filter(is_call, parts))
     if reason in ("end_turn", "tool_use"):
-        reason = "tool_use" if has_calls else "end_turn"
-    elif has_calls or reason == "guardrail_intervened":
-        parts = StoppedParts(parts)
-        parts.stop_reason = reason
-        parts.input_blocked = reason == "guardrail_intervened" and _input_blocked(response)
+        reason = "tool_use" if calls else "end_turn"
+    else:
+        for part in calls:
+            use = part["toolUse"] = StoppedUse(part["toolUse"])
+            use.stop_reason = reason
+    if reason == "guardrail_intervened" and _input_blocked(response):
+        parts = BlockedParts(parts)
     metadata = {key: value for key, value in response.items() if key not in ("output", "usage", "ResponseMetadata")}
     metadata |= {"modelId": model, "requestId": response.get("ResponseMetadata", {}).get("RequestId")}
     return {"parts": parts, "stop_reason": reason, "text": text_of(parts), "usage": usage, "metadata": metadata}

@@ -47,9 +47,9 @@ class Template:
         ]
         self._tool_configs: dict[str, Wire] = {}
 
-    def fill(self, messages: list[Wire], *, first_turn: bool, stream: bool) -> dict[str, Any]:
+    def fill(self, messages: list[Wire], more_system: list[Part], *, first_turn: bool, stream: bool) -> dict[str, Any]:
         messages = Messages(messages)
-        tools, system = caching.place(self.family, self._cache, self.tools, self.system, messages)
+        tools, system = caching.place(self.family, self._cache, self.tools, self.system + more_system, messages)
         request = {"modelId": self.model, **self._fields}
         if not stream and "guardrailConfig" in request:
             request["guardrailConfig"] = _without(request["guardrailConfig"], "streamProcessingMode")

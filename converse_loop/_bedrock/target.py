@@ -117,7 +117,7 @@ class Target:
         if self._known.own and template.max_tokens > _SILENT_TOKENS:
             stream = True
         stream = stream and not self._known.no_stream and (family.stream_tools or not template.tools)
-        return template.fill(sent, first_turn=first_turn, stream=stream), stream
+        return template.fill(sent, transcript.system, first_turn=first_turn, stream=stream), stream
 
     def send(self, request: dict[str, Any], stream: bool, timeout: float | None) -> Reply | ReplyStream:
         """Blocks. With a timeout, our own client gives up a moment after it, so that no thread lingers."""

@@ -7,7 +7,7 @@ from typing import Any
 from .._core.state import State
 from .._json import digest
 from .._media import Content, to_messages
-from .._messages import FINISHED, Message, StoppedParts, calls_in, parts_of, reply_end
+from .._messages import FINISHED, Message, calls_in, parts_of, reply_end, stopped_by
 from .._tools.toolbox import Toolbox
 from ..errors import RequestConflict, UsageError
 from ..sessions._format import state_record
@@ -55,7 +55,7 @@ def open_bare(state: State, request: Request, toolbox: Toolbox) -> None:
     end = reply_end(messages)
     prompt, reply = messages[end:], parts_of(messages[end - 1]) if end else []
     answered = any("toolResult" in part for message in prompt for part in parts_of(message))
-    calls = [] if answered or isinstance(reply, StoppedParts) else calls_in(reply)
+    calls = [] if answered or stopped_by(reply) else calls_in(reply)
     if waiting := [call.index for call in calls if toolbox.check(call).needs_approval]:
         del messages[end:]
         state.hold(waiting)

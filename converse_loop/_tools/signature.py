@@ -67,6 +67,7 @@ class Signature:
         self.schema = object_root(inline(schema))
         self.names = [parameter.name for parameter in visible]
         self._defaults = {p.name: p.default for p in visible if isinstance(p.default, list | dict | set)}
+        self._optional = {p.name for p in visible if p.default is None}  # Even as `city: str = None`.
         self.description, described = read_docstring(function)
         for name in described.keys() & self.schema["properties"].keys():
             self.schema["properties"][name].setdefault("description", described[name])
@@ -75,6 +76,7 @@ class Signature:
         """The arguments as the function wants them. Raises BadCall."""
         if hidden := self.hidden & arguments.keys():
             raise BadCall(f"{min(hidden)}: no such argument")
+        arguments = {name: item for name, item in arguments.items() if item is not None or name not in self._optional}
         checked = validate(self._adapter, arguments)
         # pydantic copies a mutable default, but the function may mean to change its own.
         copied = (

@@ -289,3 +289,47 @@ def test_a_stream_that_is_left_at_once_keeps_its_prompt():
     with Loop().stream("Hi") as events:
         pass
     assert events.result.messages == [user("Hi")]
+
+
+@pytest.mark.parametrize(
+    "handed_on",
+    [
+        lambda result: [dict(part) for part in result["parts"] if "toolUse" in part],
+        lambda result: copy.deepcopy(result["parts"][1:]),
+        lambda result: json.loads(json.dumps(result)),
+    ],
+)
+def test_a_cut_call_does_not_run_however_it_is_handed_on(local_bedrock, handed_on):
+    def pay(order: str):
+        """Pay."""
+        pytest.fail("It ran.")
+
+    local_bedrock.script(reply("Paying.", call("pay", order="A"), stop_reason="max_tokens"))
+    (answer,) = run_tools(handed_on(chat([user("Pay")], [pay])), tools=[pay])
+    assert answer["toolResult"]["content"][0]["text"].startswith("Not run: your reply was truncated")
+
+
+def test_a_leading_system_message_is_the_system_prompt(local_bedrock):
+    local_bedrock.script(call("get_current_datetime"), "Noon.")
+    messages = [{"role": "system", "content": "Be brief."}, user("Time?")]
+    run_conversation(messages, [get_current_datetime], system="Be kind.", cache=False)
+    for request in local_bedrock.requests:
+        assert request["system"] == [{"text": "Be kind."}, {"text": "Be brief."}]
+        assert request["messages"][0] == user("Time?")
+    assert len(messages) == 5
+
+
+def test_a_message_without_content_is_not_paid_for(local_bedrock):
+    with pytest.raises(ValueError, match="'content'"):
+        chat([{"role": "user", "text": "Hi"}])
+    assert local_bedrock.requests == []
+
+
+def test_null_is_taken_wherever_none_is_the_default():
+    def search(query: str = None, limit: int = 5):  # noqa: RUF013
+        """Search."""
+        return [query, limit]
+
+    assert run_tool("search", {"query": None}, tools=[search]) == [None, 5]
+    with pytest.raises(ValueError, match="limit"):
+        run_tool("search", {"limit": None}, tools=[search])
