@@ -44,8 +44,10 @@ class Setup:
 
 
 class Run:
-    def __init__(self, setup: Setup, request: Request, *, stream: bool = False, gate: Gate | None = None) -> None:
-        self.setup, self._request = setup, request
+    def __init__(
+        self, setup: Setup, request: Request, *, stream: bool = False, gate: Gate | None = None, row: bool = False
+    ) -> None:
+        self.setup, self._request, self._is_row = setup, request, row
         self.pace = Pace.within(request.timeout)
         self._model = Model(setup.routes, self.pace, stream=stream, gate=gate)
         self._state = State([], Ledger(os.urandom(8).hex()))
@@ -104,7 +106,7 @@ class Run:
         if self._opened and setup.limits.cost_budget is not None:
             require_prices(setup.routes)
         self._model.view = View(**self._state.ledger.view)
-        if self._opened and self._lease:
+        if self._opened and self._lease and not self._is_row:  # A batch still has the prompt after a kill.
             self._lease.save(self._state)
 
     def _loop(self, span: Span) -> Steps[None]:

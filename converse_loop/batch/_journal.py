@@ -4,7 +4,6 @@ import os
 import queue
 import threading
 from collections.abc import Mapping
-from concurrent.futures import Future
 from itertools import chain
 
 from .._drivers.threads import spawn
@@ -13,6 +12,8 @@ from ..sessions import SQLiteSessions
 from ..sessions._store import busy, lost
 
 _STATEMENT_RECORDS = 300  # Within the oldest limit on a statement's parameters.
+_SLOTS = 1 << 20
+_Receipt = queue.SimpleQueue[str | None]  # Why a write failed, or None. It is far cheaper to wait on than a Future.
 
 
 class Journal(SQLiteSessions):
@@ -29,8 +30,15 @@ class Journal(SQLiteSessions):
         except SessionBusy as error:
             raise SessionBusy(f"Another copy of this batch is running: {path} is in use.") from error
         self._holders: dict[str, str] = {}
-        self._writes: queue.SimpleQueue[tuple[list[tuple[str, str, bytes]], Future[None]]] = queue.SimpleQueue()
+        self._writes: queue.SimpleQueue[tuple[list[tuple[str, str, bytes]], _Receipt]] = queue.SimpleQueue()
         self._writing = threading.Lock()
+        self._may_exist = bytearray(_SLOTS)  # By hash. It spares a new row the wait for the writing thread.
+        with self._using() as db:
+            for (session,) in db.execute("SELECT DISTINCT session FROM records"):
+                self._may_exist[hash(session) % _SLOTS] = True
+
+    def read(self, session: str, prefix: str) -> dict[str, bytes]:
+        return super().read(session, prefix) if self._may_exist[hash(session) % _SLOTS] else {}
 
     def acquire(self, session: str, owner: str, seconds: float) -> None:
         if self._holders.setdefault(session, owner) != owner:
@@ -40,10 +48,12 @@ class Journal(SQLiteSessions):
         if self._holders.get(session) != owner:
             raise lost()
         if records:
-            stored: Future[None] = Future()
+            self._may_exist[hash(session) % _SLOTS] = True
+            stored: _Receipt = queue.SimpleQueue()
             self._writes.put(([(session, *record) for record in records.items()], stored))
             self._wake()
-            stored.result()
+            if (failure := stored.get()) is not None:
+                raise SessionError(failure)
         if seconds == 0:
             del self._holders[session]
 
@@ -53,7 +63,7 @@ class Journal(SQLiteSessions):
 
     def _store_waiting(self) -> None:
         while writes := [self._writes.get() for _ in range(self._writes.qsize())]:
-            rows = [row for some, _ in writes for row in some]
+            failure, rows = None, [row for some, _ in writes for row in some]
             try:
                 with self._using() as db:
                     for start in range(0, len(rows), _STATEMENT_RECORDS):
@@ -61,10 +71,8 @@ class Journal(SQLiteSessions):
                         values = ",".join(["(?, ?, ?)"] * len(some))
                         db.execute(f"REPLACE INTO records VALUES {values}", list(chain.from_iterable(some)))
             except Exception as error:
-                for _, stored in writes:
-                    stored.set_exception(SessionError(str(error)))
-            else:
-                for _, stored in writes:
-                    stored.set_result(None)
+                failure = str(error)
+            for _, stored in writes:
+                stored.put(failure)
         self._writing.release()
         self._wake()  # A write may have come just before the release.

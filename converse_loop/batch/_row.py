@@ -160,7 +160,7 @@ class Runner:
             options["approvals"] = {c.id: self.approvals[c.id] for c in result.pending if c.id in self.approvals}
             if not options["approvals"]:
                 return result
-        run = self.loop._start(None if state else row.prompt, options, gate=self.gate)
+        run = self.loop._start(None if state else row.prompt, options, gate=self.gate, row=True)
         self.on_start(run)
         return complete(run)
 
