@@ -57,7 +57,11 @@ class SQLiteSessions(SessionStore):
         import sqlite3
 
         db = sqlite3.connect(
-            self.path, timeout=0 if self._exclusive else 30, isolation_level=None, check_same_thread=False
+            self.path,
+            timeout=0 if self._exclusive else 30,
+            isolation_level=None,
+            check_same_thread=False,
+            cached_statements=16,  # Each holds on to the values that it was last given.
         )
         db.execute(f"PRAGMA locking_mode = {'EXCLUSIVE' if self._exclusive else 'NORMAL'}")
         db.execute("PRAGMA secure_delete = FAST")
