@@ -22,7 +22,6 @@ from .._messages import (
     result_part,
     shorten,
     stopped_by,
-    text_of,
 )
 from .encoding import Wire
 from .families import Family
@@ -52,7 +51,7 @@ class Transcript:
         self._sent: list[Wire] = []
         self._read = 0
         self.system: list[Part] = []
-        """The text of the messages with the role `system` that lead the history. Later ones go as the user's."""
+        """What is in the messages with the role `system` that lead the history. Later ones go as the user's."""
         self._open: list[tuple[Any, str]] = []  # The last reply's call ids: as stored, and as sent.
         self._missing = NO_RESULT
         self._ids = _Unique()
@@ -63,7 +62,8 @@ class Transcript:
         if self._read < len(messages) and messages[self._read]["role"] != "assistant":
             self._reset()  # This may hold results that were taken to be missing.
         while not self._sent and self._read < len(messages) - 1 and messages[self._read]["role"] == "system":
-            self.system += _text(text_of(parts_of(messages[self._read])))
+            for part in parts_of(messages[self._read]):
+                self.system += [part] if "guardContent" in part else _text(part_text(part))
             self._read += 1
         shown = [i for i in range(self._read, len(messages)) if self.view.shows(i)]
         for replies, positions in groupby(shown, lambda i: messages[i]["role"] == "assistant"):

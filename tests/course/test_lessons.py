@@ -319,6 +319,13 @@ def test_a_leading_system_message_is_the_system_prompt(local_bedrock):
     assert len(messages) == 5
 
 
+def test_a_leading_system_message_keeps_its_guarded_text(local_bedrock):
+    local_bedrock.script("Hi.")
+    content = [{"text": "Be brief."}, {"guardContent": {"text": {"text": "Be safe."}}}]
+    chat([{"role": "system", "content": content}, user("Hi")], cache=False)
+    assert local_bedrock.requests[0]["system"] == content
+
+
 def test_a_message_without_content_is_not_paid_for(local_bedrock):
     with pytest.raises(ValueError, match="'content'"):
         chat([{"role": "user", "text": "Hi"}])
