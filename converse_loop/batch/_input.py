@@ -107,9 +107,10 @@ class Input:
             self._check_title([text for _, text in head[: header[0] - 1] if text.strip()], *header)
             return self._table_rows(islice(lines, header[0], None), *header[1:])
         if is_table:
-            missing = [name for name in sorted(self._template.columns) if name not in _name(first)]
+            wanted = sorted(self._template.columns)
+            missing = [name for name in wanted if name not in _name(first)] or wanted
             raise UsageError(
-                f"{self.path} has no header with the column {', '.join(map(repr, missing or self._template.columns))}. "
+                f"{self.path} has no header with the column {', '.join(map(repr, missing))}. "
                 f"Its first line is {first[:200]!r}. Name columns with --template, as in --template "
                 "'Classify: {subject}', and write a literal brace there twice."
             )
