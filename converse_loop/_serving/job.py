@@ -1,15 +1,27 @@
 """A run that has been asked for and allowed, and that a front carries out in its own way."""
 
+import re
 import time
 from dataclasses import dataclass
 from typing import Any
 
+from .._bedrock.advice import words_of
+from .._bedrock.failures import is_refusal
 from .._drivers.run import Run
 from .._loop import Loop, complete
 from .._media import Content
 from .._options import RunOptions
 from .._result import Result
-from ..errors import LimitExceeded
+from ..errors import ConverseLoopError, LimitExceeded
+from .http import Response, failure
+
+# Some refusals of a file say no more than "Validation Error".
+_ABOUT_A_FILE = r"\b(image|document|video|audio|pdf|mime|file)s?\b|^validation error$"
+_CAUSES = {
+    "password|encrypt": "it is protected by a password",
+    "exceed|maximum|too (large|many)": "it is too large, or has too many pages",
+    "support": "this model does not take that kind of file",
+}
 
 
 @dataclass(frozen=True)
@@ -36,3 +48,21 @@ class Job:
             return complete(self.start(deadline))
         except LimitExceeded as limit:
             return limit.result
+
+    def failure(self, error: Exception) -> Response:
+        if why := self.refused_file(error):
+            return Response(400, {"error": why, "session": self.session})
+        return failure(error, self.session)
+
+    def refused_file(self, error: Exception) -> str | None:
+        """What to tell the sender, if Bedrock refused a file of the prompt. Its own words may quote anything.
+
+        A request goes without any other file that is refused. With no prompt, the job goes on with a stored one.
+        """
+        if isinstance(self.prompt, str) or isinstance(error, ConverseLoopError) or not is_refusal(error):
+            return None
+        if not re.search(_ABOUT_A_FILE, words := words_of(error)):
+            return None
+        causes = (cause for pattern, cause in _CAUSES.items() if re.search(pattern, words))
+        cause = next(causes, "it is damaged, or is not in the format that it claims")
+        return f"The model refused an attached file: {cause}. Send a new message, with another file or none."

@@ -15,12 +15,12 @@ from ..errors import SetupError, UsageError
 from ..sessions import SessionInfo, SessionStore
 from ..sessions._records import Records
 from ..sessions._store import ANONYMOUS, erase
-from . import shown
 from .body import Sizes, attached, check_fields, decisions, parse_body, prompt_with
 from .caller import Caller, from_metadata, to_metadata
 from .cors import Cors
 from .http import NO_SUCH_SESSION, Refusal, Request, Response, application_code
 from .job import Job
+from .shown import Shown, listed
 
 UNGUESSABLE = 32  # Characters, as in a UUID.
 PAGE, MAX_PAGE, MAX_OFFSET = 100, 1000, 100_000
@@ -105,7 +105,7 @@ class Service:
             return Job(loop, None, options)
         if (result := loop.read(session, _owner_key(owner))) is None:
             raise Refusal(404, NO_SUCH_SESSION)
-        return Response(200, shown.reply(result, session, self.show_details))
+        return Response(200, Shown(loop, self.show_details).reply(result, session))
 
     # Sessions.
 
@@ -119,8 +119,8 @@ class Service:
             raise Refusal(404, NO_SUCH_SESSION)
         if not (is_owner or result.pending):
             raise Refusal(403, "An approver may read a history only while a call in it waits for approval.")
-        messages = shown.history(result, self.show_details, is_typed=loop.setup.output is not None)
-        return Response(200, shown.reply(result, session, self.show_details) | {"messages": messages})
+        shown = Shown(loop, self.show_details)
+        return Response(200, shown.reply(result, session) | {"messages": shown.history(result)})
 
     def _delete(self, caller: Caller, session: str) -> Response:
         if caller.id != caller.owner:
@@ -220,7 +220,7 @@ def _page(sessions: Iterator[SessionInfo], query: Mapping[str, str]) -> dict[str
     limit = _number(query, "limit", PAGE, range(1, MAX_PAGE + 1))
     offset = _number(query, "offset", 0, range(MAX_OFFSET))
     found = list(islice(sessions, offset, offset + limit + 1))
-    return {"sessions": list(map(shown.listed, found[:limit])), "next": offset + limit if found[limit:] else None}
+    return {"sessions": list(map(listed, found[:limit])), "next": offset + limit if found[limit:] else None}
 
 
 def _number(query: Mapping[str, str], name: str, default: int, allowed: range) -> int:

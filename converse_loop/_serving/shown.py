@@ -3,14 +3,17 @@
 Without details, only what is listed here gets through, so that nothing new can leak by being forgotten.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
+from .._bedrock.written_calls import written_as_call
 from .._json import plain
+from .._loop import Loop
 from .._media import MEDIA
-from .._messages import Message, Part, is_correction, part_text, parts_of
+from .._messages import Message, Part, is_correction, part_text, parts_of, text_of
 from .._result import Result
 from .._tools.output import ANSWER_TOOL
-from ..events import Event
+from ..events import Event, TurnEnd
 from ..sessions import SessionInfo
 
 _PUBLIC_FIELDS = {
@@ -26,39 +29,57 @@ _PUBLIC_FIELDS = {
 }
 
 
-def event(happened: Event, details: bool) -> dict[str, Any] | None:
-    if details:
-        return happened.to_dict()
-    if happened.type not in _PUBLIC_FIELDS:
-        return None
-    whole = happened.to_dict()
-    return {name: whole[name] for name in ("type", *_PUBLIC_FIELDS[happened.type])}
+class Shown:
+    """What is seen of one loop's work."""
 
+    def __init__(self, loop: Loop[Any], details: bool) -> None:
+        self._setup, self._details = loop.setup, details
 
-def reply(result: Result[Any], session: str | None, details: bool) -> dict[str, Any]:
-    whole = result.to_dict(session)
-    return whole if details else whole | {"unknown": [{"id": call.id, "name": call.name} for call in result.unknown]}
+    def events(self, happened: Event) -> Iterator[dict[str, Any]]:
+        if self._details:
+            yield happened.to_dict()
+        elif happened.type in _PUBLIC_FIELDS:
+            whole = happened.to_dict()
+            if isinstance(happened, TurnEnd) and self._is_a_call(happened.text):  # Only its end gives it away.
+                yield {"type": "retry", "error": "malformed_tool_use", "delay": 0.0}
+                whole["text"] = ""
+            yield {name: whole[name] for name in ("type", *_PUBLIC_FIELDS[happened.type])}
+
+    def reply(self, result: Result[Any], session: str | None) -> dict[str, Any]:
+        whole = result.to_dict(session)
+        if self._details:
+            return whole
+        if not result.done and self._is_a_call(result.text):
+            whole["text"] = ""
+        return whole | {"unknown": [{"id": call.id, "name": call.name} for call in result.unknown]}
+
+    def history(self, result: Result[Any]) -> list[Message]:
+        """Converse messages. Files are named and not sent again, since a few would outgrow any response."""
+        shown, messages = [], result.messages
+        if result.pending and messages[-1]["role"] == "user":  # A pause inside another loop has stand-ins for results.
+            ended = [part for part in parts_of(messages[-1]) if part.get("toolResult", {}).get("status") != "error"]
+            messages = [*messages[:-1], {"role": "user", "content": ended}]
+        for message in messages:
+            if parts := self._parts(message):
+                shown.append({"role": message["role"], "content": plain(parts)})
+        return shown
+
+    def _parts(self, message: Message) -> list[Part]:
+        parts = parts_of(message)
+        if self._details:
+            return [_without_files(part) for part in parts]
+        if message["role"] == "assistant" and self._is_a_call(text_of(parts)):
+            parts = [part for part in parts if not part_text(part)]
+        return [public for part in parts if (public := _public(part, self._setup.output is not None))]
+
+    def _is_a_call(self, text: str) -> bool:
+        """A call that the model wrote out as text has its arguments in it."""
+        return written_as_call(text, self._setup.toolbox.tools)
 
 
 def listed(info: SessionInfo) -> dict[str, Any]:
     about = {"id": info.id, "owner": info.owner or None, "title": info.title, "updated": info.updated.isoformat()}
     return about | {"pending": plain(info.pending)}
-
-
-def history(result: Result[Any], details: bool, *, is_typed: bool) -> list[Message]:
-    """Converse messages. Files are named and not sent again, since a few would outgrow any response."""
-    shown, messages = [], result.messages
-    if result.pending and messages[-1]["role"] == "user":  # A pause inside another loop has stand-ins for results.
-        ended = [part for part in parts_of(messages[-1]) if part.get("toolResult", {}).get("status") != "error"]
-        messages = [*messages[:-1], {"role": "user", "content": ended}]
-    for message in messages:
-        if details:
-            parts = [_without_files(part) for part in parts_of(message)]
-        else:
-            parts = [public for part in parts_of(message) if (public := _public(part, is_typed))]
-        if parts:
-            shown.append({"role": message["role"], "content": plain(parts)})
-    return shown
 
 
 def _public(part: Part, is_typed: bool) -> Part | None:

@@ -1,14 +1,17 @@
 """Direct events. Whoever may send one is trusted: with any session, with approvals, and to say who it acts for."""
 
 import os
+import re
 import sys
 from collections.abc import Mapping
 from typing import Any
 
+from .._bedrock.target import Target
 from .._drivers.request import Request
 from .._json import digest
 from .._loop import Loop
-from .._media import MEDIA
+from .._media import MEDIA, to_messages
+from .._messages import parts_of, text_of
 from .._options import RunOptions
 from .._serving.body import attached, check_fields, decisions, decoded, prompt_with
 from .._serving.http import Refusal
@@ -20,9 +23,17 @@ def invoke(loop: Loop[Any], event: Mapping[str, Any], retry_id: str | None, dead
     on_deadline = event.get("on_deadline") or "raise"
     if on_deadline not in ("raise", "return"):
         raise UsageError("""'on_deadline' must be "raise" or "return".""")
-    job = job_for(loop, event, retry_id)
-    reply = job.run(deadline).to_dict(job.session)
+    reply = reply_to(job_for(loop, event, retry_id), deadline)
     return finished(reply) if on_deadline == "raise" else reply
+
+
+def reply_to(job: Job, deadline: float | None) -> dict[str, Any]:
+    try:
+        return job.run(deadline).to_dict(job.session)
+    except Exception as error:
+        if why := job.refused_file(error):
+            raise UsageError(why) from error
+        raise
 
 
 def finished(reply: dict[str, Any]) -> dict[str, Any]:
@@ -57,7 +68,26 @@ def job_for(loop: Loop[Any], event: Mapping[str, Any], retry_id: str | None) -> 
         context=event.get("context"),
     )
     Request(prompt, **options)  # Checks the values, before anything is done with them.
+    if not isinstance(prompt, str | None):
+        _check_parts(loop, prompt)
     return Job(loop, prompt, options)
+
+
+def _check_parts(loop: Loop[Any], prompt: Any) -> None:
+    """The loop trusts a program's dicts to have Converse's shape, but an event's can be any JSON."""
+    from botocore.exceptions import ParamValidationError
+
+    target = Target(loop.setup.routes[0])
+    try:
+        target.check(messages := to_messages(prompt))
+        for message in messages:
+            text_of(parts_of(message))  # A request would mend a text that is no string, but a session reads it too.
+    except (ParamValidationError, TypeError, AttributeError, LookupError) as error:
+        place = re.search(r"messages\[\d+\](\.\w+|\[\d+\])*", str(error))  # The rest of it quotes the prompt.
+        raise UsageError(
+            f"The prompt is malformed{f' at {place[0]}' if place else ''}. Give a string, or Converse's parts or "
+            'messages, as in [{"text": "Hello"}, {"image": {"format": "png", "source": {"bytes": its base64}}}].'
+        ) from error
 
 
 def session_of(request_id: str) -> str:

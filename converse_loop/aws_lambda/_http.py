@@ -5,11 +5,12 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 from urllib.parse import unquote
 
-from .._serving import gateway, shown
+from .._serving import gateway
 from .._serving.caller import Caller
 from .._serving.http import Refusal, Request, Response, application_code, failure
 from .._serving.job import Job
 from .._serving.service import Service
+from .._serving.shown import Shown
 
 LambdaEvent: TypeAlias = Mapping[str, Any]
 Principal: TypeAlias = Callable[[LambdaEvent], str | Caller | None]
@@ -33,17 +34,16 @@ def serve(service: Service, principal: Principal | None, event: LambdaEvent, dea
 def _respond(
     service: Service, principal: Principal | None, event: LambdaEvent, request: Request, deadline: float | None
 ) -> Response:
-    context, session = request_context(event), None
+    context, answer = request_context(event), None
     try:
         with application_code():
             named = principal(event) if principal else gateway.caller_in(context)
         answer = service.answer(request, gateway.identified(named, context), _body(event))
         if not isinstance(answer, Job):
             return answer
-        session = answer.session
-        return Response(200, shown.reply(answer.run(deadline), session, service.show_details))
+        return Response(200, Shown(answer.loop, service.show_details).reply(answer.run(deadline), answer.session))
     except Exception as error:
-        return failure(error, session)
+        return answer.failure(error) if isinstance(answer, Job) else failure(error)
 
 
 def _request(event: LambdaEvent) -> Request:

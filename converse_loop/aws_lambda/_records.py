@@ -121,7 +121,7 @@ class Delivery:
         return None if given is None else {"context": record, "prompt": given}
 
     def _finish(self, job: Job) -> dict[str, Any]:
-        reply = _direct.finished(job.run(self.deadline).to_dict(job.session))
+        reply = _direct.finished(_direct.reply_to(job, self.deadline))
         if not reply["done"]:  # Nobody reads this reply, and another delivery would change nothing.
             log.warning("The session %r was stopped by %s", job.session, reply["stop_reason"])
         return reply

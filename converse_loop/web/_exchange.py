@@ -11,10 +11,10 @@ import anyio
 from starlette import responses
 from starlette.types import Receive, Scope, Send
 
-from .._serving import shown
 from .._serving.cors import SESSION_HEADER
-from .._serving.http import HEADERS, Response, failure, serving_strangers
+from .._serving.http import HEADERS, Response, serving_strangers
 from .._serving.job import Job
+from .._serving.shown import Shown
 from .._streams import AsyncStream
 from ..errors import LimitExceeded
 
@@ -69,7 +69,7 @@ class Exchange:
         self, job: Job, deadline: float | None, dialect: Dialect | None, details: bool, headers: Mapping[str, str]
     ) -> None:
         self._job, self._deadline = job, deadline
-        self._dialect, self._details, self._headers = dialect, details, headers
+        self._dialect, self._shown, self._headers = dialect, Shown(job.loop, details), headers
         self._unsent: list[str] = []
         self._news = asyncio.Event()
         self._is_streaming = False
@@ -103,12 +103,12 @@ class Exchange:
                 with suppress(LimitExceeded):
                     async with stream:
                         await self._follow(stream)
-                reply = shown.reply(stream.result, job.session, self._details)
+                reply = self._shown.reply(stream.result, job.session)
                 if dialect and self._is_streaming:
                     self._add(dialect.reply(reply))
                 return Response(200, reply)
             except Exception as error:
-                response = failure(error, job.session)
+                response = job.failure(error)
                 if dialect and self._is_streaming:
                     self._add(dialect.failure(response))
                 return response
@@ -119,8 +119,8 @@ class Exchange:
             self._is_streaming = True
             self._add(self._dialect.start())
         async for event in stream:
-            if self._dialect and (public := shown.event(event, self._details)):
-                self._add(self._dialect.event(public))
+            if self._dialect:
+                self._add("".join(map(self._dialect.event, self._shown.events(event))))
 
     def _add(self, text: str) -> None:
         if text:

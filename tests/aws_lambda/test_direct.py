@@ -107,6 +107,26 @@ def test_a_bad_event_is_a_usage_error(memory, event):
         make_handler(Shop(memory).loop)(event, Context())
 
 
+@pytest.mark.parametrize("has_store", [False, True])
+@pytest.mark.parametrize(
+    ("prompt", "place"),
+    [
+        ([{"text": ["SECRET"]}], "malformed"),
+        (["What?", {"picture": "SECRET"}], "content[1]"),
+        ([{"image": {"format": "png", "source": "SECRET"}}], "image.source"),
+        ([{"image": {"format": "bmp", "source": {"bytes": "AAAA"}}}], "file"),
+        ([{"role": ["SECRET"], "content": "Hi"}], "malformed"),
+        ([user("Hi"), assistant({"toolUse": "SECRET"}), user("Hi")], "malformed"),
+    ],
+)
+def test_a_malformed_part_is_a_usage_error_that_quotes_nothing(memory, prompt, place, has_store):
+    handler = make_handler(Shop(memory if has_store else None, idempotent=True).loop)
+    with pytest.raises(UsageError) as raised:
+        handler({"prompt": prompt}, Context())
+    assert place in str(raised.value)
+    assert "SECRET" not in str(raised.value)
+
+
 def test_a_busy_session_raises_so_that_lambda_tries_again(memory):
     memory.acquire("s", "another", 60)
     with pytest.raises(SessionBusy):

@@ -15,7 +15,7 @@ from converse_loop.web import make_app
 from tests.sessions.support import Shop, texts
 
 from .support import STAFF, UUID, from_headers, is_staff, kinds, signed_in
-from .test_requests import PNG
+from .test_requests import PNG, WRITTEN
 
 CLIENT = Path(__file__).with_name("ag_ui_client")
 
@@ -104,6 +104,12 @@ def test_a_retry_takes_the_real_clients_text_back(start, real_client, memory):
         *[("user", "Hello"), ("assistant", "Hi."), ("user", "Refund it")],
         *[("assistant", None, ("refund", "{}")), ("tool", "ok"), ("assistant", "Right.")],
     ]
+
+
+def test_a_call_written_as_text_leaves_the_real_clients_transcript(start, real_client, memory):
+    shop = Shop(memory)
+    shop.bedrock.script(WRITTEN, "Done.")
+    assert transcript(real_client(start(shop.loop))("Go")) == [("user", "Go"), ("assistant", "Done.")]
 
 
 @pytest.mark.parametrize(

@@ -142,6 +142,64 @@ def test_a_failure_names_the_session_to_resume(front, memory, code, status):
     assert client.post({"session": failed["session"]})["text"] == "Heard: Hello"
 
 
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("Could not process image", "damaged"),
+        ("messages.0.content.1.source.bytes: The document source bytes could not be parsed.", "damaged"),
+        ("The detected file MIME type image/gif does not match the expected type image/png.", "damaged"),
+        ("The PDF specified is password protected.", "password"),
+        ("A maximum of 100 PDF pages may be provided.", "too large"),
+        ("This model doesn't support documents.", "kind of file"),
+    ],
+)
+def test_a_file_that_bedrock_refuses_is_the_callers_fault_and_the_session_goes_on(front, memory, caplog, words, cause):
+    refusal = error("ValidationException", f"{words} SECRET")
+    bedrock = LocalBedrock()
+    bedrock.respond(lambda request: refusal if repr(PNG) in str(request) else "Hi.")
+    client = front(Loop(client=bedrock.client(), sessions=memory))
+    refused = client.post({"prompt": "Read it", "attachments": [attachment("a.png", PNG)]})
+    assert (refused.status, cause in refused["error"], "SECRET" in f"{refused}{caplog.text}") == (400, True, False)
+    assert client.post({"session": refused["session"]}) == refused
+    assert client.post({"session": refused["session"], "prompt": "Hello"})["text"] == "Hi."
+
+
+@pytest.mark.parametrize(
+    ("words", "files", "status"),
+    [
+        ("Validation Error", 1, 400),
+        ("Validation Error", 0, 500),
+        ("The schema of the tool image is invalid.", 0, 500),
+        ("The guardrail of this inference profile does not exist.", 1, 500),
+    ],
+)
+def test_no_file_is_blamed_for_another_refusal(front, memory, words, files, status):
+    bedrock = LocalBedrock()
+    bedrock.respond(error("ValidationException", words))
+    body = {"prompt": "Read it", "attachments": [attachment("a.png", PNG)] * files}
+    assert front(Loop(client=bedrock.client(), sessions=memory)).post(body).status == status
+
+
+WRITTEN = 'Let me do that. {"name": "refund", "parameters": {"order": "SECRET"}}'
+
+
+@pytest.mark.parametrize("show_details", [False, True])
+@pytest.mark.parametrize(
+    ("replies", "max_turns"),
+    [([WRITTEN, "Done."], 9), ([WRITTEN, WRITTEN], 9), ([WRITTEN], 1), ([[WRITTEN, call("refund", order="A1")]], 1)],
+    ids=["once", "twice", "at the limit", "beside a real call"],
+)
+def test_a_call_written_as_text_is_a_detail(front, memory, replies, max_turns, show_details):
+    shop = Shop(memory)
+    shop.bedrock.script(*replies, "I can use refund for you.")
+    client = front(shop.loop.replace(max_turns=max_turns), show_details=show_details)
+    seen = [client.post({"prompt": "Go", "session": "s"}), client.get("/sessions/s")]
+    client.post({"prompt": "And now?", "session": "s"})
+    seen.append(client.get("/sessions/s"))
+    assert ("SECRET" in str(seen), "SECRET" in str(seen[-1])) == (show_details, show_details)
+    assert seen[-1]["messages"][-1] == assistant("I can use refund for you.")
+
+
 def test_a_limit_is_a_reply(front, memory):
     reply = front(Shop(memory).loop.replace(max_turns=1)).post({"prompt": "Refund it"})
     assert (reply.status, reply["stop_reason"], reply["done"]) == (200, "max_turns", False)

@@ -11,7 +11,8 @@ from converse_loop.testing import LocalBedrock, call, delay, error, reasoning
 from converse_loop.web import _exchange, make_app
 from tests.sessions.support import Shop
 
-from .support import STAFF, Server, from_headers, is_staff, kinds, signed_in, wait_for
+from .support import STAFF, Server, attachment, from_headers, is_staff, kinds, signed_in, wait_for
+from .test_requests import PNG, WRITTEN
 
 ENDLESS = delay(0, "word " * 20_000, between=0.01)
 
@@ -53,6 +54,21 @@ def test_a_stream_has_each_event_and_last_the_reply(serve, memory, show_details)
         ]
         assert [(event["name"], event["outcome"]) for event in events if "outcome" in event] == [("look", "ok")]
         assert not any(word in str(events) for word in ("THOUGHT", "QUERY", "RESULT"))
+
+
+def test_a_call_written_as_text_is_taken_back(serve, memory):
+    shop = Shop(memory)
+    shop.bedrock.script(WRITTEN, "Done.")
+    events = serve(app_of(shop.loop)).events({"prompt": "Go"})
+    assert kinds(events) == ["text_delta", "retry", "turn_end", "text_delta", "turn_end", "result"]
+    assert "SECRET" not in str([event for event in events if event["type"] != "text_delta"])
+
+
+def test_a_file_that_bedrock_refuses_ends_the_stream_as_the_callers_fault(serve, memory):
+    shop = Shop(memory)
+    shop.bedrock.respond(error("ValidationException", "Could not process image"))
+    last = serve(app_of(shop.loop)).events({"attachments": [attachment("a.png", PNG)], "session": "s"})[-1]
+    assert (last["type"], last["status"], last["session"]) == ("error", 400, "s")
 
 
 def test_a_busy_session_or_a_bad_body_gets_its_status_and_no_stream(serve, memory):
