@@ -6,6 +6,7 @@ import json
 import sys
 from decimal import Decimal
 from pathlib import Path
+from zipfile import ZipFile
 
 import openpyxl
 import pandas
@@ -13,6 +14,7 @@ import polars
 import pyarrow
 import pyarrow.parquet
 import pytest
+import xlsxwriter
 
 from converse_loop import Loop
 from converse_loop.batch import run_batch
@@ -137,7 +139,72 @@ def test_merged_cells_count_for_each_row_and_an_error_value_fails_its_row(cli):
     book.save("in.xlsx")
     cli("batch", "in.xlsx", "-o", "out.jsonl", "--template", "{team}/{task}")
     assert [row["text"] for row in output()] == ["red/a", "red/b", "/c", ""]
-    assert output()[3]["error"] == "Line 6: UsageError: 'team' holds the error #N/A."
+    assert output()[3]["error"] == "Line 6: UsageError: cell B6 ('team') holds the error #N/A. Correct it or empty it."
+
+
+def with_openpyxl(rows):
+    book = openpyxl.Workbook()
+    book.active.title = "Notes"
+    sheet = book.create_sheet("May")
+    for row in [[], *rows]:
+        sheet.append([None, *row])
+    book.save("in.xlsx")
+
+
+def with_xlsxwriter(rows):
+    with xlsxwriter.Workbook("in.xlsx") as book:
+        book.add_worksheet("Notes")
+        sheet = book.add_worksheet("May")
+        for number, row in enumerate(rows, 1):
+            sheet.write_row(number, 1, row)
+
+
+@pytest.mark.parametrize("save", [with_openpyxl, with_xlsxwriter])
+@pytest.mark.parametrize(
+    ("rows", "arguments"),
+    [
+        ([["name", "due"], ["Ann", 1], ["Bo", "=C3*2"]], ["--template", "{name} owes {due}"]),
+        ([["prompt", "prompt"], ["Ann", 1], ["Bo", "=C3*2"]], []),
+        ([["name", "prompt"], ["Ann", 1], [None, "=C3*2"]], []),
+        ([["prompt", "ID"], ["Ann", 1], ["Bo", "=C3+1"]], []),
+        ([["prompt", "key"], ["Ann", 1], ["Bo", "=C3+1"]], ["--id-column", "key"]),
+        ([["prompt", "scan"], ["Ann", None], ["Bo", '=B4&".pdf"']], ["--attach", "scan"]),
+    ],
+    ids=["template", "repeated column", "row of only formulas", "id", "id column", "attachment"],
+)
+def test_a_formula_that_was_never_calculated_stops_the_batch(cli, bedrock, save, rows, arguments):
+    save(rows)
+    ran = cli("batch", "in.xlsx", "-o", "out.jsonl", *arguments)
+    assert (ran.status, bedrock.requests) == (2, [])
+    assert all(words in ran.err for words in ("sheet 'May'", "cell C4", "recalculate it"))
+
+
+@pytest.mark.parametrize("save", [with_openpyxl, with_xlsxwriter])
+def test_elsewhere_such_a_formula_passes_for_no_value(cli, save):
+    save([["name", "due", "tax"], ["Ann", 0, "=C3/5"], ["Bo", 5, "=C4/5"], ["Total", "=SUM(C3:C4)", None]])
+    ran = cli("batch", "in.xlsx", "-o", "out.jsonl", "--template", "{name} {due}")
+    assert [(row["text"], row["tax"]) for row in output()] == [("Ann 0", "#UNCALCULATED"), ("Bo 5", "#UNCALCULATED")]
+    assert (ran.status, ran.err.count("never been calculated"), "cell D3" in ran.err) == (0, 1, True)
+
+
+def test_a_calculated_formula_gives_its_value_even_if_that_is_zero_or_empty(cli):
+    with xlsxwriter.Workbook("written.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_row(0, 0, list("abcd"))
+        for column, value in enumerate([0, "EMPTY", False, 7]):
+            sheet.write_formula(1, column, "=Z1", None, value)
+    with ZipFile("written.xlsx") as written, ZipFile("in.xlsx", "w") as saved:  # As a spreadsheet saves it.
+        for name in written.namelist():
+            saved.writestr(name, written.read(name).replace(b' fullCalcOnLoad="1"', b"").replace(b"EMPTY", b""))
+    cli("batch", "in.xlsx", "-o", "out.jsonl", "--template", "{a}|{b}|{c}|{d}")
+    assert answers() == [("1", "0||false|7")]
+
+
+@pytest.mark.parametrize("header", [["prompt", "id"], ["prompt", "prompt"]])
+def test_an_error_value_is_no_id_and_is_not_joined_into_a_prompt(cli, header):
+    with_openpyxl([header, ["a", "#REF!"], ["b", "#N/A"], ["c", 1]])
+    cli("batch", "in.xlsx", "-o", "out.jsonl")
+    assert [row["status"] for row in output()] == ["failed", "failed", "done"]
 
 
 @pytest.mark.parametrize(("name", "library"), [("out.xlsx", "xlsxwriter"), ("out.parquet", "pyarrow")])

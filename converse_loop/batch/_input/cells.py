@@ -2,7 +2,7 @@
 
 import datetime
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -20,6 +20,13 @@ class Record(NamedTuple):
     """Why it cannot run."""
     is_json: bool = False
     """In JSON, a prompt that is a number or a list is a mistake. In a sheet, 123 is only what somebody typed."""
+
+
+class ErrorValue(str):
+    """A workbook's cell that has no value, such as #N/A."""
+
+    place: str
+    """As in "B7"."""
 
 
 def folded(name: object) -> str:
@@ -65,5 +72,7 @@ def named(names: Iterable[str], values: Iterable[Any]) -> dict[str, Any]:
     return cells
 
 
-def joined(values: Iterable[Any]) -> str:
-    return SEPARATOR.join(filter(None, map(text_of, values)))
+def joined(values: Sequence[Any]) -> str:
+    """As in a spreadsheet, what is made from an error is that error."""
+    errors = [value for value in values if isinstance(value, ErrorValue)]
+    return errors[0] if errors else SEPARATOR.join(filter(None, map(text_of, values)))

@@ -17,7 +17,7 @@ from ..._media import sniff
 from ...errors import UsageError
 from .. import _s3
 from .cells import Record
-from .tables import read_parquet, read_workbook
+from .tables import read_parquet
 from .text import read_text
 
 STDIN = "-"
@@ -51,6 +51,8 @@ def read_file(
         if suffix in _DOCUMENTS:
             raise UsageError(f"{source} is a {suffix} document, not a table. {_USE_A_FOLDER}")
         if head.startswith(_WORKBOOKS):
+            from .workbook import read_workbook
+
             yield from read_workbook(file, source, sheet, wanted, notes)
         elif sheet is not None:
             raise UsageError(f"{source} is not a workbook, so it has no sheet {sheet!r}.")

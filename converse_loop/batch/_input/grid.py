@@ -6,7 +6,7 @@ from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from ...errors import UsageError
-from .cells import Record, folded, named, text_of
+from .cells import ErrorValue, Record, folded, named, text_of
 
 HEADER_WITHIN = 30
 """How many rows are searched for the header."""
@@ -101,7 +101,8 @@ def _is_units(record: Record, below: Record) -> bool:
 
 
 def _is_totals(record: Record) -> bool:
-    texts = list(filter(None, map(text_of, record.cells.values())))
+    sums = (0 if isinstance(cell, ErrorValue) else cell for cell in record.cells.values())
+    texts = list(filter(None, map(text_of, sums)))
     is_labelled = len(texts) > 1 and _TOTAL.fullmatch(texts[0]) is not None
     return is_labelled and not any(character.isalpha() for character in "".join(texts[1:]))
 

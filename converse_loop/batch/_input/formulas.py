@@ -1,0 +1,60 @@
+"""The formulas of an xlsx sheet that no spreadsheet has calculated. calamine reads them as empty, or as 0.
+
+openpyxl saves a formula with no value. XlsxWriter saves it with 0, and marks the workbook to be calculated on opening.
+"""
+
+import posixpath
+import re
+from collections.abc import Iterator
+from io import BytesIO
+from typing import IO
+from xml.etree.ElementTree import Element, fromstring, iterparse
+from zipfile import ZipFile
+
+from xlsxwriter.utility import xl_cell_to_rowcol
+
+_BOOK, _RELATIONS = "xl/workbook.xml", "xl/_rels/workbook.xml.rels"
+_FORMULA = re.compile(rb"<(\w+:)?f[\s>/]")
+
+
+def uncalculated(file: IO[bytes], sheet: str) -> dict[int, list[int]]:
+    """Their columns, by row. Both count from 0. There are none in a workbook of any other format."""
+    file.seek(0)
+    if file.read(2) != b"PK" or _BOOK not in (archive := ZipFile(file)).namelist():
+        return {}
+    book = fromstring(archive.read(_BOOK))
+    xml = archive.read(_path_of(sheet, book, fromstring(archive.read(_RELATIONS))))
+    awaits_calculation = any(each.get("fullCalcOnLoad") in ("1", "true") for each in book.iterfind("{*}calcPr"))
+    placeholders = ("", "0") if awaits_calculation else ("",)
+    found: dict[int, list[int]] = {}
+    for row, column, cell in _cells(xml) if _FORMULA.search(xml) else ():
+        if cell.find("{*}f") is not None and _has_no_result(cell, placeholders):
+            found.setdefault(row, []).append(column)
+    return found
+
+
+def _has_no_result(cell: Element, placeholders: tuple[str, ...]) -> bool:
+    """A result of another type than a number was put there on purpose, even if it is empty text or FALSE."""
+    value = cell.findtext("{*}v")
+    if value is None:
+        return cell.find("{*}is") is None
+    return cell.get("t", "n") == "n" and value in placeholders
+
+
+def _path_of(sheet: str, book: Element, relations: Element) -> str:
+    listed = {each.get("name"): each.attrib for each in book.iterfind("{*}sheets/{*}sheet")}
+    ids = [value for name, value in listed[sheet].items() if name.endswith("}id")]
+    targets = {each.get("Id"): each.attrib["Target"] for each in relations}
+    return posixpath.normpath(posixpath.join("/xl", targets[ids[0]])).lstrip("/")
+
+
+def _cells(xml: bytes) -> Iterator[tuple[int, int, Element]]:
+    """A row or a cell that does not give its place follows the one before it."""
+    row = -1
+    for _, element in iterparse(BytesIO(xml)):
+        if element.tag.rpartition("}")[2] == "row":
+            row, column = int(element.get("r", row + 2)) - 1, -1
+            for cell in element:
+                column = xl_cell_to_rowcol(cell.attrib["r"])[1] if "r" in cell.attrib else column + 1
+                yield row, column, cell
+            element.clear()
