@@ -91,6 +91,8 @@ def send(arguments: Namespace, terminal: Terminal, stack: ExitStack) -> int:
         raise UsageError("Use a standard queue. Rows need no order, and a duplicate does no harm.")
     rows = _input(arguments, terminal, stack)
     name, approvals, choice = _name(arguments, rows), decisions(arguments), _choice(arguments)
+    if arguments.table and not (choice.keep_done or choice.rerun):
+        _queue.refuse_repeats(DynamoDBSessions(arguments.table), name, rows)
 
     def messages() -> Iterator[str]:
         for row in _queue.fitted(rows):

@@ -30,6 +30,7 @@ def add_batch_commands(commands: Any, loop: ArgumentParser, approvals: ArgumentP
     parents = [rows, queued, changes, approvals]
     add = commands.add_parser("send", parents=parents, help="put a table's rows on an SQS queue").add_argument
     add("--queue", required=True, metavar="URL")
+    add("--table", help="the workers' DynamoDB table: send nothing if rows would repeat a side effect")
 
     parents = [rows, output, queued]
     add = commands.add_parser("collect", parents=parents, help="gather the results of sent rows").add_argument

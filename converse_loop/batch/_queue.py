@@ -13,14 +13,17 @@ from ..sessions import SessionStore
 from ..sessions._lease import Lease
 from ..sessions._store import complete
 from . import _notes
+from ._attempt import Stored
 from ._in_order import in_order
+from ._input import Input
 from ._ledger import Choice, Ledger, session_of
 from ._outcome import FAILED, Outcome, status_of_result, why_unfinished
 from ._queue_message import RowMessage, is_row_message, read_message, write_message
 from ._row import Row
 from ._runner import RowRunner
+from ._survey import Survey, would_repeat
 
-__all__ = ["collect", "fitted", "is_drained", "is_row_message", "send", "work"]
+__all__ = ["collect", "fitted", "is_drained", "is_row_message", "refuse_repeats", "send", "work"]
 
 MAX_MESSAGE_BYTES = 1 << 20  # For one message, and for one call's messages together.
 _MAX_ROW_BYTES = 1_000_000  # The rest is for the batch's name and the approvals.
@@ -35,6 +38,29 @@ def fitted(rows: Iterable[Row]) -> Iterator[Row]:
         size += sum(file.size * 4 // 3 for file in row.files)
         problem = f"it is {size:,} bytes as JSON, and a queued row may have {_MAX_ROW_BYTES:,}."
         yield replace(row, problem=problem) if size > _MAX_ROW_BYTES else row
+
+
+class _SendersLedger(Ledger):
+    """A sender has no loop. It takes the worker's to have side effects, and goes by those that were stored."""
+
+    def __init__(self, store: SessionStore, batch: str) -> None:
+        super().__init__(store, batch, Loop[Any]().setup, Choice(), batch=batch)
+        self.may_act = True
+
+    def has_acted(self, stored: Stored) -> bool:
+        return stored.state is not None and (stored.state.is_acting or stored.state.effects_to > 0)
+
+
+def refuse_repeats(store: SessionStore, batch: str, rows: Input) -> None:
+    """Raise WouldRepeat, with the counts, if workers would refuse some of these rows."""
+    ledger = _SendersLedger(store, batch)
+
+    def repeats(row: Row) -> bool:
+        return not row.problem and would_repeat(ledger, row, ledger.history(row))
+
+    found = Survey(repeats=sum(in_order(repeats, rows, _CONCURRENCY)))
+    if refusal := found.refusal(rows.total or 0, (), "their prompt or the batch's name"):
+        raise refusal
 
 
 def send(sqs: Any, queue_url: str, messages: Iterable[str]) -> Iterator[int]:

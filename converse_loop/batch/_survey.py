@@ -33,13 +33,15 @@ class Survey:
     left: list[str] = field(default_factory=list)
     """The sessions that ran one, and whose rows are no longer in the input as they were."""
 
-    def refusal(self, total: int, others: Iterable[Readable]) -> WouldRepeat | None:
+    def refusal(
+        self, total: int, others: Iterable[Readable], changed: str = "their prompt, the settings or the output"
+    ) -> WouldRepeat | None:
         """`others` are the journals that were searched too."""
         reasons = []
         if self.repeats:
             reasons.append(
                 f"{self.repeats:,} of the {total:,} rows have already run a side effect, and would start afresh: "
-                "their prompt, the settings or the output has changed."
+                f"{changed} has changed."
             )
         if self.unsure:
             reasons.append(f"{UNSURE} That concerns {len(self.unsure):,} of the rows.")
@@ -107,7 +109,7 @@ def survey(ledger: Ledger, rows: Input, limit: int | None) -> Survey:
             new[row.number] = row.has_id
         if not same:
             changed.add(row.number)
-        found.repeats += _would_repeat(ledger, row, history)
+        found.repeats += would_repeat(ledger, row, history)
     left = dict(_left(ledger, unchanged)) if changed or ledger.choice.rerun else {}
     found.left = list(left)
     if left and not ledger.choice.rerun:
@@ -117,7 +119,7 @@ def survey(ledger: Ledger, rows: Input, limit: int | None) -> Survey:
     return found
 
 
-def _would_repeat(ledger: Ledger, row: Row, history: list[Stored]) -> bool:
+def would_repeat(ledger: Ledger, row: Row, history: list[Stored]) -> bool:
     try:
         ledger.choose(row, history)
     except WouldRepeat:

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from converse_loop import Loop, tool
 from converse_loop._cli.batch import POLL_SECONDS
 from converse_loop.aws_lambda import make_handler
 from converse_loop.batch import _queue
@@ -18,7 +19,7 @@ from converse_loop.sessions import DynamoDBSessions
 from converse_loop.testing import delay, error
 from tests.batch.kit import BATCH, answers, output, refunds, write_rows
 from tests.batch.queues import needs_lambda
-from tests.batch.shop import clerk, effects, greeter, loop
+from tests.batch.shop import clerk, effects, greet, greeter, loop
 from tests.lambda_runtime import LambdaRuntime, TimedOut
 
 COLLECT = ("collect", "in.jsonl", "-o", "out.jsonl", "--table", "sessions")
@@ -88,6 +89,40 @@ def test_no_change_repeats_a_side_effect_unasked(cli, send, queue, handler, bedr
         send(*change, "--rerun")
         queue.drain(handler)
     assert effects() == ["a", "a"]
+
+
+@pytest.mark.parametrize("named", [True, False])
+@pytest.mark.parametrize("change", [("--name", "june"), ("--template", "{prompt} ")])
+@pytest.mark.parametrize(("way_on", "after"), [("--keep-done", "ab"), ("--rerun", "aab")])
+def test_with_the_table_send_stops_first_with_the_counts(send, queue, handler, change, named, way_on, after):
+    rows, table = {"x": "refund a", "y": "Hello"}, ("--table", "sessions")
+    write_rows(rows if named else list(rows.values()))
+    for _ in range(2):
+        assert send(*table).status == 0
+        queue.drain(handler)
+    rows["z"] = "refund b"
+    write_rows(rows if named else list(rows.values()))
+    stopped = send(*table, *change)
+    assert (stopped.status, queue.receive()) == (2, [])
+    assert all(words in stopped.err for words in ("1 of the 3 rows", "--keep-done", "--rerun"))
+
+    for arguments in ([way_on], []):
+        assert send(*table, *change, *arguments).status == 0
+        queue.drain(handler)
+    assert effects() == list(after)
+
+
+def test_a_call_that_only_read_does_not_stop_send(send, queue, bedrock):
+    @tool(read_only=True)
+    def refund(order: str) -> str:
+        """Say what a refund would come to."""
+        return "$5"
+
+    write_rows(["refund a"])
+    send()
+    queue.drain(make_handler(Loop(tools=[refund, greet], sessions=DynamoDBSessions("sessions"))))
+    assert "$5" in str(bedrock.requests)
+    assert send("--table", "sessions", "--name", "june").status == 0
 
 
 def test_a_row_that_is_queued_under_two_names_at_once_runs_once(send, queue, handler):
