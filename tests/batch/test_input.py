@@ -269,3 +269,9 @@ def test_a_row_of_data_is_not_taken_for_something_else(cli, table, prompts):
 def test_a_web_page_is_not_run_line_by_line(cli, bedrock, name):
     Path(name).write_text("<html>\n<p>Sign in</p>\n</html>\n")
     assert (cli("batch", name, "-o", "out.jsonl").status, bedrock.requests) == (2, [])
+
+
+def test_a_comment_above_a_json_array_is_skipped(cli):
+    Path("in.json").write_text('// Exported in May\n[\n"a",\n"# b"\n]')
+    assert cli("batch", "in.json", "-o", "out.jsonl").status == 0
+    assert answers() == [("1", "a"), ("2", "# b")]

@@ -33,6 +33,8 @@ def read_text(
 ) -> Iterator[Record]:
     """`wanted` are the folded names of the columns that rows need."""
     lines = _lines(file, source, encoding)
+    if suffix == ".json":
+        lines = ((line, "\n" if _is_comment(text) else text) for line, text in lines)
     head = list(islice(lines, grid.HEADER_WITHIN))
     if head and _FENCE.fullmatch(head[0][1]):
         lines = _unfenced(chain(head, lines))
@@ -81,6 +83,11 @@ def _unfenced(lines: Lines) -> Lines:
     yield from held[1:] if _FENCE.fullmatch(held[0][1]) else held
 
 
+def _is_comment(text: str) -> bool:
+    """No line of JSON can start like this."""
+    return text.lstrip().startswith(("//", "#"))
+
+
 def _json_document(source: str, text: str) -> Iterator[Record]:
     try:
         items = _parse(text)
@@ -93,7 +100,7 @@ def _json_document(source: str, text: str) -> Iterator[Record]:
 
 def _json_lines(lines: Lines) -> Iterator[Record]:
     for line, text in lines:
-        if not text.strip() or text.lstrip().startswith(("//", "#")):
+        if not text.strip() or _is_comment(text):
             continue
         try:
             yield _json_record(_parse(text), line)
