@@ -71,7 +71,8 @@ class SharedClient:
         """A client as `boto3.client` would make it, except that `AWS_REGION` counts, as in AWS's other SDKs."""
         with loading():
             import botocore.config
-            import botocore.session
+
+            from ._aws_session import new_session
 
             session = _private_botocore.default_session()
             chosen_region = self._region or (session and session.instance_variables().get("region"))
@@ -85,8 +86,8 @@ class SharedClient:
             }
             if session:
                 client = session.create_client(self._service, **options, **(_fresh_keys(session) if afresh else {}))
-            else:  # Importing boto3 would bring S3's transfer manager along, for the very same client.
-                session = botocore.session.get_session()
+            else:
+                session = new_session()
                 with _private_botocore.only_service(session, self._service):
                     client = session.create_client(self._service, **options)
         _private_botocore.read_certificates_once(client)

@@ -35,3 +35,32 @@ def test_a_conversation_loads_only_what_it_uses(local_bedrock):
     local_bedrock.script("Hi.")
     code = "from converse_loop import *; assert Loop(tools=[get_current_datetime]).run('Hi').done"
     assert loaded_by(code) == {"botocore"}
+
+
+def test_loading_leaves_what_the_application_froze_frozen():
+    code = """
+import gc
+gc.freeze()
+frozen = gc.get_freeze_count()
+import converse_loop
+assert gc.isenabled() and gc.get_freeze_count() > frozen / 2
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_garbage_from_before_the_import_is_still_collected():
+    code = """
+import gc, weakref
+gc.disable()
+class Cycle: pass
+cycle = Cycle()
+cycle.own, left = cycle, weakref.ref(cycle)
+del cycle
+gc.set_threshold(10**6)
+gc.enable()
+import converse_loop
+assert left()
+gc.collect()
+assert left() is None
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
