@@ -57,15 +57,18 @@ class SharedClient:
             raise AttributeError(operation)
 
         def call(*arguments: Any, **params: Any) -> Any:
-            client = self.current()
-            try:
-                return getattr(client, operation)(*arguments, **params)
-            except Exception as error:
-                if not has_stale_credentials(error):
-                    raise
-            return getattr(self.current(stale=client), operation)(*arguments, **params)
+            return self.use(self.current(), lambda client: getattr(client, operation)(*arguments, **params))
 
         return call
+
+    def use(self, client: Any, call: Callable[[Any], Any]) -> Any:
+        """Make a call through a client that `current` gave and, if its credentials have expired, through a new one."""
+        try:
+            return call(client)
+        except Exception as error:
+            if not has_stale_credentials(error):
+                raise
+        return call(self.current(stale=client))
 
     def _create(self, *, afresh: bool) -> Any:
         """A client as `boto3.client` would make it, except that `AWS_REGION` counts, as in AWS's other SDKs."""

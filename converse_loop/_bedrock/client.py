@@ -10,7 +10,7 @@ from .. import _private_botocore
 from .._aws import SharedClient, code_of
 from .._messages import Message
 from ..errors import BadReply
-from .encoding import Encoder, is_ours
+from .encoding import Encoder, HeadCache, is_ours
 from .failures import quote
 from .families import Family
 
@@ -31,8 +31,8 @@ class ClientMemory:
 class _Call:
     """What our own client's hooks need to know of the call that this thread is making, and what they saw."""
 
-    def __init__(self, encoder: Encoder, read_timeout: float | None) -> None:
-        self.encoder, self.read_timeout = encoder, read_timeout
+    def __init__(self, encoder: Encoder, heads: HeadCache, read_timeout: float | None) -> None:
+        self.encoder, self.heads, self.read_timeout = encoder, heads, read_timeout
         self.http_response: Any = None
 
 
@@ -44,16 +44,15 @@ class Connection:
     """One run's use of a client. Making it may create our own client, which blocks."""
 
     def __init__(self, given: Any, region: str | None) -> None:
-        self.is_ours = not given
-        self._operations = given or _shared(region)
-        self.client = given or self._operations.current()
+        self.is_ours, self._shared = not given, _shared(region)
+        self.client = given or self._shared.current()
         self._encoder = Encoder()
         try:
             self.memory = _memories.get(self.client) or _memories.setdefault(self.client, ClientMemory())
         except TypeError:  # A stand-in that cannot be weakly referred to.
             self.memory = ClientMemory()
 
-    def send(self, request: dict[str, Any], *, stream: bool, timeout: float | None) -> Any:
+    def send(self, request: dict[str, Any], heads: HeadCache, *, stream: bool, timeout: float | None) -> Any:
         """Converse's or ConverseStream's response.
 
         With a timeout, our own client gives up a moment after it, so that no thread lingers. An old boto3 cannot,
@@ -63,11 +62,10 @@ class Connection:
         if now - self.memory.last_used > MAX_IDLE:
             self.drop_connections()
         self.memory.last_used = now
-        call = _Call(self._encoder, None if timeout is None else min(timeout + 0.25, READ_TIMEOUT))
-        operation = self._operations.converse_stream if stream else self._operations.converse
+        call = _Call(self._encoder, heads, None if timeout is None else min(timeout + 0.25, READ_TIMEOUT))
         token = _call.set(call)
         try:
-            response = operation(**self._encoder.arguments(request))
+            response = self._converse(request, stream=stream)
         except Exception as error:
             if unparsed := _private_botocore.unparsed_response(error):
                 raise _garbled(unparsed, "ConverseStream" if stream else "Converse") from error
@@ -80,17 +78,24 @@ class Connection:
             raise BadReply(f"Bedrock's answer held no complete reply. {self._quote_body(call)}".strip())
         return response
 
+    def _converse(self, request: dict[str, Any], *, stream: bool) -> Any:
+        def through(client: Any) -> Any:
+            self.client = client  # The run goes on with one that has fresh credentials.
+            return (client.converse_stream if stream else client.converse)(**self._encoder.arguments(request))
+
+        return self._shared.use(self.client, through) if self.is_ours else through(self.client)
+
     def _quote_body(self, call: _Call) -> str:
         """A caller's client has no hook of ours, so its body can be quoted only from the next try on."""
         if call.http_response is None:
             if not self.is_ours:
-                self._operations = _private_botocore.twin_with_hook(self.client, "after-call", _keep_response)
+                self.client = _private_botocore.twin_with_hook(self.client, "after-call", _keep_response)
             return ""
         return quote(call.http_response.content) if call.http_response.raw else ""  # A Stubber gives no body.
 
     def drop_connections(self) -> None:
         if self.is_ours:
-            self._operations.close()  # This empties the pool. The client stays usable.
+            self.client.close()  # This empties the pool. The client stays usable.
 
     def supports(self, shape: str, member: str) -> bool:
         """Whether this botocore knows a field. A Lambda runtime's own copy may be years old."""
@@ -140,7 +145,7 @@ class _Serializer:
 
     def serialize_to_request(self, params: dict[str, Any], operation: Any) -> Any:
         if call := _call.get():
-            return call.encoder.serialize(self._botocores, params, operation)
+            return call.encoder.serialize(self._botocores, params, operation, call.heads)
         return self._botocores.serialize_to_request(params, operation)
 
 

@@ -1,64 +1,71 @@
-"""Request bodies, with each message encoded once and not on every turn.
+"""Request bodies, with each piece encoded once and not on every turn.
 
-botocore walks the whole history twice a request, to validate and to serialise it. Here it gets an ordinary call all the
-same, made of copies that a hook may change as it likes. Only after the last hook, and only on our own clients, is the
-JSON of unchanged fields taken from earlier turns, byte for byte as botocore would write it.
+botocore walks the whole request twice, to validate and to serialise it. Here it gets an ordinary call all the same,
+made of copies that a hook may change as it likes. Only after the last hook, only on our own clients, and only if no
+hook has changed anything, is the body put together from earlier turns' JSON, byte for byte as botocore would write it.
 """
 
 import json
-from typing import Any
+import operator
+from typing import Any, NamedTuple
 
-from .._messages import Part
+from .._messages import Message, Part
+from .parts import without
 
-_LARGE_FIELDS = ("system", "toolConfig", "messages")  # These come last in a request, in this order.
+_CACHE_POINTS = ({"cachePoint": {"type": "default"}}, {"cachePoint": {"type": "default", "ttl": "1h"}})
 
 
-class _Item:
-    """A message, a system block or a tool configuration."""
+class _EncodedHead(NamedTuple):
+    head: dict[str, Any]
+    operation: str
+    serialized: dict[str, Any]
 
-    __slots__ = ("copy", "json")
 
-    def __init__(self, original: dict[str, Any]) -> None:
-        self.copy = _copy(original)
-        self.json: bytes | None = None
+class HeadCache:
+    """The latest head that any run of one loop has sent. A head is all of a request but its messages."""
+
+    def __init__(self) -> None:
+        self._latest: _EncodedHead | None = None
+
+    def serialize(self, serializer: Any, head: dict[str, Any], operation: Any) -> dict[str, Any]:
+        latest = self._latest
+        if not (latest and latest.operation == operation.name and latest.head == head):
+            serialized = _serialize_head(serializer, head, operation)
+            latest = self._latest = _EncodedHead(_copy(head), operation.name, serialized)
+        copied: dict[str, Any] = _copy(latest.serialized)
+        return copied
 
 
 class Encoder:
-    """The large fields of one run's latest request."""
+    """One run's latest request: the copies that botocore was given, and the JSON of its messages."""
 
     def __init__(self) -> None:
-        self._request: dict[str, Any] = {}
-        self._items: dict[str, list[_Item]] = {}
+        self._head: dict[str, Any] = {}
+        self._messages: list[Message] = []
+        self._head_copy: dict[str, Any] = {}
+        self._copies: list[Message] = []
+        self._json: list[bytes] = []
 
     def arguments(self, request: dict[str, Any]) -> dict[str, Any]:
         """A copy of `request` for botocore. It shares nothing with the history, the loop or another run."""
-        self._request = request
-        return {
-            field: self._reused_copy(field, value) if field in _LARGE_FIELDS else _copy(value)
-            for field, value in request.items()
-        }
+        self._head, messages = without(request, "messages"), request.get("messages", [])
+        if self._head_copy != self._head:
+            self._head_copy = _copy(self._head)
+        # Comparing with the copies finds both what is new in this request and what a hook did to the last one.
+        same = _same_start(self._copies, messages)
+        self._copies[same:] = map(_copy, messages[same:])
+        del self._json[_same_start(self._messages, messages) :]
+        self._messages = messages
+        return {**self._head_copy, "messages": list(self._copies)} if messages else self._head_copy
 
-    def _reused_copy(self, field: str, value: Any) -> Any:
-        originals = [value] if field == "toolConfig" else value
-        # Comparing with the copy finds both what is new in this request and what a hook did to the last one.
-        pairs = zip(self._items.get(field, ()), originals, strict=False)
-        items = [item if item.copy == original else _Item(original) for item, original in pairs]
-        self._items[field] = items = items + [_Item(original) for original in originals[len(items) :]]
-        return items[0].copy if field == "toolConfig" else [item.copy for item in items]
-
-    def serialize(self, serializer: Any, params: dict[str, Any], operation: Any) -> Any:
+    def serialize(self, serializer: Any, params: dict[str, Any], operation: Any, heads: HeadCache) -> Any:
         """What `serializer.serialize_to_request` would return for `params`, which hooks may have changed."""
-        unchanged = [field for field in _LARGE_FIELDS if field in params and params[field] == self._request.get(field)]
-        serialized = serializer.serialize_to_request(
-            {field: value for field, value in params.items() if field not in unchanged}, operation
-        )
-        members = [small] if (small := serialized["body"][1:-1]) else []
-        for field in unchanged:
-            encoded = b", ".join(
-                [item.json or _encode(serializer, field, item, operation) for item in self._items[field]]
-            )
-            members.append((b'"%b": %b' if field == "toolConfig" else b'"%b": [%b]') % (field.encode(), encoded))
-        serialized["body"] = b"{%b}" % b", ".join(members)
+        if params != {**self._head, "messages": self._messages}:
+            return serializer.serialize_to_request(params, operation)
+        serialized = heads.serialize(serializer, self._head, operation)
+        for message in self._messages[len(self._json) :]:
+            self._json.append(_encode(serializer, "messages", [message], operation)[1:-1])
+        serialized["body"] = _with_member(serialized["body"], b'"messages": [', b", ".join(self._json), b"]")
         return serialized
 
 
@@ -67,15 +74,33 @@ def is_ours(item: dict[str, Any]) -> bool:
     return all(map(_is_our_part, item.get("content") or item.get("tools") or [item]))
 
 
-def _encode(serializer: Any, field: str, item: _Item, operation: Any) -> bytes:
-    if is_ours(item.copy):
-        item.json = json.dumps(item.copy).encode()
-        return item.json
-    value = item.copy if field == "toolConfig" else [item.copy]
+def _same_start(old: list[Message], new: list[Message]) -> int:
+    """How many messages both begin with."""
+    return [*map(operator.eq, old, new), False].index(False)
+
+
+def _serialize_head(serializer: Any, head: dict[str, Any], operation: Any) -> dict[str, Any]:
+    large = [field for field in ("system", "toolConfig") if field in head]  # They come last, in this order.
+    small = {field: value for field, value in head.items() if field not in large}
+    serialized: dict[str, Any] = serializer.serialize_to_request(small, operation)
+    for field in large:
+        value = _encode(serializer, field, head[field], operation)
+        serialized["body"] = _with_member(serialized["body"], f'"{field}": '.encode(), value)
+    return serialized
+
+
+def _encode(serializer: Any, field: str, value: Any, operation: Any) -> bytes:
+    """The JSON of one field's value."""
+    if all(map(is_ours, value if isinstance(value, list) else [value])):
+        return json.dumps(value).encode()
     body: bytes = serializer.serialize_to_request({"modelId": "-", field: value}, operation)["body"]
-    encoded = body[len(f'{{"{field}": ') : -1]
-    item.json = encoded if field == "toolConfig" else encoded[1:-1]
-    return item.json
+    return body[len(f'{{"{field}": ') : -1]
+
+
+def _with_member(body: bytes, *pieces: bytes) -> bytes:
+    """A JSON object with one more member at its end."""
+    members = body[1:-1]
+    return b"".join([b"{", members, b", " if members else b"", *pieces, b"}"])
 
 
 def _is_our_part(part: Part) -> bool:
@@ -86,12 +111,16 @@ def _is_our_part(part: Part) -> bool:
     if "text" in part:
         return len(part) == 1 and isinstance(part["text"], str)
     if "cachePoint" in part:
-        return part in ({"cachePoint": {"type": "default"}}, {"cachePoint": {"type": "default", "ttl": "1h"}})
+        return part in _CACHE_POINTS
     return "toolUse" in part or "toolSpec" in part
 
 
 def _copy(value: Any) -> Any:
     """Like `copy.deepcopy`, for dicts and lists alone, at a fifth of its cost."""
     if isinstance(value, dict):
-        return {key: item if type(item) is str else _copy(item) for key, item in value.items()}
-    return [_copy(item) for item in value] if isinstance(value, list) else value
+        copied = dict(value)
+        for key, item in value.items():
+            if type(item) is not str:
+                copied[key] = _copy(item)
+        return copied
+    return list(map(_copy, value)) if isinstance(value, list) else value

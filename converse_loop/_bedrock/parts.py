@@ -1,8 +1,6 @@
 """Small repairs to single parts, and the words that stand in for what a request lacks."""
 
-from collections import defaultdict
 from collections.abc import Callable
-from itertools import count
 from typing import Any
 
 from .._json import compact, valid_text
@@ -26,12 +24,13 @@ class UniqueNames:
 
     def __init__(self) -> None:
         self._taken: set[str] = set()
-        self._numbers: dict[str, count[int]] = defaultdict(lambda: count(2))
+        self._numbers: dict[str, int] = {}
 
     def take(self, wanted: str, numbered: Callable[[int], str]) -> str:
         name = wanted
         while name in self._taken:
-            name = numbered(next(self._numbers[wanted]))
+            number = self._numbers[wanted] = self._numbers.get(wanted, 1) + 1
+            name = numbered(number)
         self._taken.add(name)
         return name
 

@@ -9,6 +9,7 @@ from .._json import valid_text
 from .._messages import Message, Part
 from .caching import CachePoints
 from .editor import place_editor
+from .encoding import HeadCache
 from .families import Family
 from .fields import request_fields
 from .limits import body_size
@@ -67,6 +68,7 @@ class Template:
             self._fields["outputConfig"] = ours | self._fields.get("outputConfig", {})
         self.tools = place_editor(family, self.tools, self._fields)
         self._system = _system_blocks(options)
+        self.heads = HeadCache()
         self.size = body_size([self._fields, self._system, self.tools])
 
     def _tools(self, options: Options, offer: Offer) -> list[Part]:

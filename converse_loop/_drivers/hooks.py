@@ -1,20 +1,22 @@
 """The user's code around a call: validators, `before_tool`, the approval predicate and `after_tool`."""
 
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
+from .._core import memory
 from .._core.calling import Prepared
 from .._core.calls import NOT_RUN, Call, Ending
 from .._json import plain, valid_text
 from .._messages import Part, log, shorten
 from .._options import AfterTool
 from .._tools.context import ToolContext
-from .._tools.declare import Arguments, Tool
+from .._tools.declare import Arguments, Tool, tool
 from .._tools.results import failure_of
 from ..errors import BadCall, ToolError
 from ..events import Outcome, ToolCall
-from .recall import MAX_WHOLE_CHARS
+from .keeper import Keeper
+from .recall import MAX_WHOLE_CHARS, Recall
 from .setup import Setup, Surroundings
 from .waiting import OutOfTime, Steps
 
@@ -24,9 +26,8 @@ WITHHELD = "[Withheld: the call has ended, but this part of its result cannot be
 class Hooks:
     """For one run. Whatever breaks here fails closed: the call is refused, or its result is withheld."""
 
-    def __init__(self, setup: Setup, around: Surroundings, find: Callable[[str], Tool]) -> None:
-        """`find` gives the tool of a name, or raises BadCall."""
-        self._setup, self._around, self._find, self._scheduler = setup, around, find, around.scheduler
+    def __init__(self, setup: Setup, around: Surroundings, keeper: Keeper) -> None:
+        self._setup, self._around, self._keeper, self._scheduler = setup, around, keeper, around.scheduler
         self.after_tools: tuple[AfterTool, ...] = around.after_tools
         if setup.after_tool and setup.after_tool not in around.after_tools:
             self.after_tools = (setup.after_tool, *around.after_tools)
@@ -72,6 +73,21 @@ class Hooks:
     def _validate(self, call: Call) -> tuple[Tool, Arguments]:
         tool = self._find(call.name)
         return tool, tool.validate(call.input)
+
+    def _find(self, name: str) -> Tool:
+        """Raises BadCall."""
+        setup, state = self._setup, self._keeper.state
+        if setup.forbids_tools:
+            raise BadCall("No tool may be called in this conversation.")
+        if name == setup.recall and (memory.leaves_something_out(state) or state.memory.view):
+            return self._recall
+        return setup.toolbox.find(name)
+
+    @cached_property
+    def _recall(self) -> Tool:
+        name, keeper = str(self._setup.recall), self._keeper
+        recall = Recall(name, lambda: keeper.state, keeper.records, self._setup.max_result_chars)
+        return Tool(tool(recall.recall, name=name, read_only=True))
 
     def _before_tool(self, call: Call, tool: Tool, arguments: Arguments) -> Steps[Arguments]:
         if (hook := self._setup.before_tool) is None:

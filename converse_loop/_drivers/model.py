@@ -194,7 +194,9 @@ class Model:
     def _send(self, target: Target, request: Request, span: Span) -> Any:
         """Converse's response, or a stream that will give one."""
         with span.current():
-            response = target.connection.send(request.params, stream=request.stream, timeout=self._scheduler.left())
+            response = target.connection.send(
+                request.params, request.template.heads, stream=request.stream, timeout=self._scheduler.left()
+            )
         if not request.stream:
             return response
         answer_tool = target.route.offer.answer_tool

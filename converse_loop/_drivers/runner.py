@@ -2,7 +2,7 @@
 
 import time
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 
 from .._core import calling, memory, opening, transitions
 from .._core.calling import Prepared
@@ -23,16 +23,14 @@ from .._core.steps import (
     next_step,
 )
 from .._messages import FINISHED, is_prompt
-from .._tools.declare import Tool, tool
 from .._usage import summed
-from ..errors import BadCall, LimitExceeded
+from ..errors import LimitExceeded
 from ..events import Event, ToolCall, ToolProgress, ToolResult, TurnEnd
 from .answers import Answers, Shown
 from .calls import Calls
 from .hooks import Hooks
 from .keeper import Keeper
 from .model import Model, ModelTurn, Question
-from .recall import Recall
 from .setup import Setup, Surroundings
 from .tracing import Span
 from .waiting import Steps, relay, soonest, uninterrupted
@@ -50,7 +48,7 @@ class Runner:
         self.answers = Answers(setup, around.context, is_stored=keeper.records.is_stored)
         self.given_turn: ModelTurn | None = None
         """The next reply, if it was got some other way."""
-        self._hooks = Hooks(setup, around, self._find)
+        self._hooks = Hooks(setup, around, keeper)
         self._calls = Calls(setup, around, keeper, self._hooks, span)
 
     def run(self, *, own_turns_only: bool = False) -> Steps[None]:
@@ -98,20 +96,6 @@ class Runner:
             else:
                 prepared[call.number] = yield from self._hooks.prepare(call)
         return prepared
-
-    def _find(self, name: str) -> Tool:
-        setup, state = self._setup, self._keeper.state
-        if setup.routes and "none" in setup.routes[0].options.choice:
-            raise BadCall("No tool may be called in this conversation.")
-        if name == setup.recall and (memory.leaves_something_out(state) or state.memory.view):
-            return self._recall
-        return setup.toolbox.find(name)
-
-    @cached_property
-    def _recall(self) -> Tool:
-        name, keeper = str(self._setup.recall), self._keeper
-        recall = Recall(name, lambda: keeper.state, keeper.records, self._setup.max_result_chars)
-        return Tool(tool(recall.recall, name=name, read_only=True))
 
     def _ask(self) -> Steps[None]:
         keeper, state = self._keeper, self._keeper.state

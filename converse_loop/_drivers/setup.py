@@ -93,6 +93,10 @@ class Setup:
         return {name: child for name, tool in self.toolbox.tools.items() if (child := _child_of(tool))}
 
     @cached_property
+    def forbids_tools(self) -> bool:
+        return bool(self.routes) and "none" in self.routes[0].options.choice
+
+    @cached_property
     def rules(self) -> Rules:
         tools = self.toolbox.tools
         traits = {name: _traits(tool, is_loop=name in self.children) for name, tool in tools.items()}
