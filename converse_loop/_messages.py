@@ -57,14 +57,22 @@ class CallDelta(NamedTuple):
     text: str
 
 
+def kinds_in(parts: Iterable[Part]) -> set[str]:
+    """Such as "text" and "toolResult"."""
+    return set().union(*parts)
+
+
 def is_call(part: Part) -> bool:
     """Whether we must answer this part. Bedrock answers its server tools itself."""
     return "toolUse" in part and part["toolUse"].get("type") != "server_tool_use"
 
 
 def calls_in(parts: Iterable[Part]) -> list[Use]:
-    uses = (part["toolUse"] for part in parts if is_call(part))
-    return [Use(i, use.get("toolUseId", ""), use.get("name", ""), use.get("input")) for i, use in enumerate(uses)]
+    calls: list[Use] = []
+    for part in filter(is_call, parts):
+        use = part["toolUse"]
+        calls.append(Use(len(calls), use.get("toolUseId", ""), use.get("name", ""), use.get("input")))
+    return calls
 
 
 def stopped_by(parts: Iterable[Part]) -> str | None:
@@ -96,7 +104,7 @@ def part_text(part: Part) -> str:
 
 
 def text_of(parts: Iterable[Part]) -> str:
-    return "\n".join(text for part in parts if (text := part_text(part)))
+    return "\n".join(filter(None, map(part_text, parts)))
 
 
 def shorten(text: str, limit: int) -> str:

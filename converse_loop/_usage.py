@@ -27,17 +27,19 @@ class Charge(TypedDict):
 
 def input_tokens(usage: Mapping[str, Any]) -> int:
     """All input. Converse's own `inputTokens` leaves out what was read from or written to the cache."""
-    return sum(usage.get(key, 0) for key in COUNTS if key != "outputTokens")
+    cached = usage.get("cacheReadInputTokens", 0) + usage.get("cacheWriteInputTokens", 0)
+    return int(usage.get("inputTokens", 0) + cached)
 
 
 def total_tokens(usage: Mapping[str, Any]) -> int:
-    return sum(usage.get(key, 0) for key in COUNTS)
+    return input_tokens(usage) + int(usage.get("outputTokens", 0))
 
 
 def charge(model: str, usage: Mapping[str, Any], tier: str = "default") -> Charge:
     tokens = {key: usage[key] for key in COUNTS if usage.get(key)}
-    if long := sum(detail["inputTokens"] for detail in usage.get("cacheDetails", ()) if detail["ttl"] == "1h"):
-        tokens[_LONG_WRITES] = long
+    for detail in usage.get("cacheDetails", ()):
+        if detail["ttl"] == "1h" and detail["inputTokens"]:
+            tokens[_LONG_WRITES] = tokens.get(_LONG_WRITES, 0) + detail["inputTokens"]
     return {"model": model, "tier": tier, "tokens": tokens}
 
 

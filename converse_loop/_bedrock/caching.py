@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from .._messages import Message, Part, log
+from .._messages import Message, Part, kinds_in, log
 from .families import Family
 
 _MAX_POINTS = 4
@@ -79,14 +79,15 @@ class CachePoints:
         if self._setting and self._family.cache:
             self._add_our_points(prompt, points, self._lifetime(prompt.messages, pause, earlier_pause))
         for (section, end), point in sorted(points.items(), reverse=True):
-            prompt[section] = [*prompt[section][:end], point, *prompt[section][end:]]
+            blocks = prompt[section]
+            prompt[section] = [*blocks[:end], point, *blocks[end:]]
         return prompt.tools, prompt.system, prompt.messages
 
     def _take_own_points(self, prompt: _Prompt, sections: list[int]) -> dict[_Position, Part]:
         """Take the caller's points out of the prompt, and return those that this family accepts."""
         points = {}
         for section in sections:
-            if not any("cachePoint" in block for block in prompt[section]):
+            if "cachePoint" not in kinds_in(prompt[section]):
                 continue
             kept: list[Part] = []
             for block in prompt[section]:
@@ -137,7 +138,7 @@ class CachePoints:
             return [newest] if newest else []
         # A point at the previous message is free. It finds that entry when it is out of the newest point's reach,
         # and lets different prompts that follow one history, such as a batch's rows after their examples, share it.
-        distance = sum(len(prompt[section]) for section in range(previous.section + 1, newest.section + 1))
+        distance = sum(len(m["content"]) for m in prompt.messages[previous.section + 1 : newest.section + 1])
         if distance > _LOOKBACK or not _has_results(prompt.messages[newest.section]):
             return [newest, previous]
         return [newest]
@@ -183,10 +184,11 @@ class CachePoints:
 
 def _in_order(ttl: str, position: _Position, points: dict[_Position, Part]) -> str:
     """The lifetime nearest to `ttl` that a point can have here: an hour-long one may not follow a shorter one."""
-    if any(_ttl(point) == "1h" for other, point in points.items() if other > position):
-        return "1h"
-    if any(_ttl(point) == "5m" for other, point in points.items() if other < position):
-        return "5m"
+    for other, point in points.items():
+        if other > position and _ttl(point) == "1h":
+            return "1h"
+        if other < position and _ttl(point) == "5m":
+            ttl = "5m"
     return ttl
 
 
@@ -211,4 +213,4 @@ def _expects_tool_turns(messages: list[Message]) -> bool:
 
 
 def _has_results(message: Message) -> bool:
-    return any("toolResult" in block for block in message["content"])
+    return "toolResult" in kinds_in(message["content"])

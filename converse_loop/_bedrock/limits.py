@@ -124,6 +124,8 @@ def without_files(view: View, files: list[File], going: Sequence[File]) -> Cut:
 
 def _too_many(files: list[File], family: Family) -> tuple[tuple[str, ...], int, int] | None:
     """The first limit that is broken: the kinds that it counts, how many there are, and how many there may be."""
+    if not files:
+        return None
     limits = {
         ("image",): family.max_images,
         ("document",): family.max_documents,

@@ -69,7 +69,10 @@ def as_words(block: Part) -> str:
 
 
 def media_kind(part: Part) -> str | None:
-    return next((kind for kind in MEDIA if isinstance(part.get(kind), dict)), None)
+    for kind in part:
+        if kind in MEDIA and isinstance(part[kind], dict):
+            return kind
+    return None
 
 
 def missing_file(part: Part, kind: str) -> Part:
@@ -80,4 +83,6 @@ def missing_file(part: Part, kind: str) -> Part:
 
 
 def without(mapping: Any, key: str) -> dict[str, Any]:
-    return {name: value for name, value in mapping.items() if name != key}
+    rest = dict(mapping)
+    rest.pop(key, None)
+    return rest

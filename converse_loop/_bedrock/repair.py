@@ -17,6 +17,7 @@ from .._messages import (
     Part,
     calls_in,
     cut_off_notice,
+    kinds_in,
     part_text,
     parts_of,
     result_part,
@@ -110,7 +111,7 @@ class Transcript:
     def _send(self, role: str, parts: list[Part]) -> None:
         if role == "user" == self._last_role():
             self._send("assistant", [{"text": notes.NO_REPLY}])
-        if any("cachePoint" in part for part in parts):
+        if "cachePoint" in kinds_in(parts):
             self.own_points.append(len(self.messages))
         self.messages.append({"role": role, "content": parts})
         self.size += body_size(parts) + 40
@@ -120,7 +121,7 @@ class Transcript:
             self._add_user([])
         self.sent_in[reply.position] = len(self.messages)
         blocks, calls = self._replies.repair(reply.position, reply.parts)
-        if not self._family.text_beside_calls and any("toolUse" in block for block in blocks):
+        if not self._family.text_beside_calls and "toolUse" in kinds_in(blocks):
             if said := [block for block in blocks if part_text(block)]:
                 self._send("assistant", said)
                 self._add_user([])
@@ -140,7 +141,7 @@ class Transcript:
             for index, part in enumerate(parts):
                 if "toolResult" not in part or part["toolResult"].get("toolUseId", "") not in answered:
                     blocks += self._prompt_part((position, index, -1), part)
-            if number == 0 or all("cachePoint" in block for block in blocks):
+            if number == 0 or _says_nothing(blocks):
                 groups[-1] += blocks
             else:
                 groups.append(blocks)
@@ -149,14 +150,14 @@ class Transcript:
         else:
             groups.insert(0, results)
         for group in list(filter(None, groups)) or [[]]:
-            if all("cachePoint" in block for block in group):
+            if _says_nothing(group):
                 group.insert(0, {"text": notes.EMPTY if run else notes.CONTINUE})
-            if any("document" in block for block in group) and not any("text" in block for block in group):
+            if "document" in kinds_in(group) and "text" not in kinds_in(group):
                 group.append({"text": "(see the document)"})
             self._send("user", group)
 
     def _may_stand_beside_results(self, blocks: list[Part]) -> bool:
-        if self._tool_names is None or all("cachePoint" in block for block in blocks):
+        if self._tool_names is None or _says_nothing(blocks):
             return True
         # Claude takes any document inside a result, but only a PDF beside one.
         documents = [block["document"] for block in blocks if media_kind(block) == "document"]
@@ -258,6 +259,10 @@ class Transcript:
             self.omitted.append("left out a document's request for citations, which this model does not give")
         name = document_name(str(document.get("name", "")))
         return {"document": document | {"name": self._documents.take(name, lambda number: f"{name} ({number})")}}
+
+
+def _says_nothing(blocks: list[Part]) -> bool:
+    return kinds_in(blocks) <= {"cachePoint"}
 
 
 def _search_results_alone(content: list[Part], use_id: str, beside: list[Part]) -> list[Part]:

@@ -111,6 +111,8 @@ class Shown:
 
     def rest(self, parts: list[Part]) -> list[Event]:
         """The whole answer, unless the last partial one was it already."""
+        if not self._output:
+            return []
         given = [use.input for use in calls_in(parts) if use.name == ANSWER_TOOL]
         return self._parse(compact(given[-1]) if given else self.text)
 

@@ -150,9 +150,11 @@ class Model:
 
     def _attempt(self, target: Target, request: Request, parent: Span) -> Steps[ModelTurn]:
         omitted = [action for action in dict.fromkeys(request.omitted) if action not in self._reported]
-        notices = [Overflow(action) for action in (*request.plan.actions, *omitted)]
+        actions = [*request.plan.actions, *omitted]
+        notices = list(map(Overflow, actions))
         admitted = self._gate.admit(target, request) if self._gate else nullcontext([])
-        with admitted as charges, parent.child("chat", target.model, _span_attributes(request)) as span:
+        attributes = _span_attributes(request) if parent.is_recorded else {}
+        with admitted as charges, parent.child("chat", target.model, attributes) as span:
             span.set_content("input.messages", request.params.get("messages", []))
             self._scheduler.require()
             call = self._in_flight = _InFlight(target.base_model, request)
@@ -171,7 +173,7 @@ class Model:
         target.keep(request)
         self._last_answered = self._current
         self._reported.update(omitted)
-        for action in (*request.plan.actions, *omitted):
+        for action in actions:
             log.warning("The request to %s %s.", target.model, action)
         if not request.stream:
             yield from notices

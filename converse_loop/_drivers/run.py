@@ -106,7 +106,8 @@ class Run:
                 finally:
                     error.__dict__["result"] = self.result
                 raise
-            span.set_usage(self.result.usage, self.result.stop_reason)
+            if span.is_recorded:
+                span.set_usage(self.result.usage, self.result.stop_reason)
 
     def _work(self, span: Span) -> Steps[None]:
         keeper, request = self._keeper, (yield from self.scheduler.finish(self._request.for_core))

@@ -170,6 +170,9 @@ def compact(value: Any, limit: float = math.inf) -> str:
     return json.dumps(plain(value, limit=limit), ensure_ascii=False, separators=(",", ":"))
 
 
+_in_one_spelling = json.JSONEncoder(sort_keys=True, default=simplify).encode
+
+
 def digest(*values: Any) -> str:
     """A stable 128-bit fingerprint."""
-    return hashlib.sha256(json.dumps(values, sort_keys=True, default=simplify).encode()).hexdigest()[:32]
+    return hashlib.sha256(_in_one_spelling(values).encode()).hexdigest()[:32]
