@@ -54,7 +54,7 @@ def chat(
     """
     given = _by_name(by_place, {"tools": tools, "system": system, **options})
     tools = given.pop("tools")
-    toolbox = Toolbox(tools or (), None, given.get("toolConfig"), given.pop("text_editor", None))
+    toolbox = Toolbox(tools or (), {}, given.get("toolConfig"), given.pop("text_editor", None))
     routes = plan(given, toolbox)
     history, model = to_messages(messages), Model(routes, Scheduler())
     if not (history or routes[0].options.is_managed_prompt):

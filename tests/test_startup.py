@@ -1,6 +1,8 @@
 import subprocess
 import sys
 
+from converse_loop.testing import call
+
 HEAVY = {
     "boto3",
     "botocore",
@@ -12,7 +14,7 @@ HEAVY = {
     "opentelemetry",
     "genai_prices",
     "tqdm",
-    "chardet",
+    "jsonschema",
     "starlette",
 }
 
@@ -34,6 +36,18 @@ def test_a_handler_loads_its_client_and_no_web_framework():
 def test_a_conversation_loads_only_what_it_uses(local_bedrock):
     local_bedrock.script("Hi.")
     code = "from converse_loop import *; assert Loop(tools=[get_current_datetime]).run('Hi').done"
+    assert loaded_by(code) == {"botocore"}
+
+
+def test_a_plain_call_under_a_schema_dict_loads_no_validator(local_bedrock):
+    local_bedrock.script(call("greet", who="you"), "Hi.")
+    code = """
+from converse_loop import *
+TOOLS["greet"] = lambda who: print("greeted")
+schema = {"type": "object", "properties": {"who": {"type": "string"}}, "required": ["who"]}
+result = Loop(tools=[{"name": "greet", "input_schema": schema}]).run("Hi")
+assert result.messages[2]["content"][0]["toolResult"]["status"] == "success"
+"""
     assert loaded_by(code) == {"botocore"}
 
 

@@ -186,3 +186,16 @@ def test_instrumentation_sees_every_call(local_bedrock):
         BotocoreInstrumentor().uninstrument()
     methods = [span.attributes["rpc.method"] for span in spans.get_finished_spans()]
     assert methods == ["Converse", "Converse", "ConverseStream"]
+
+
+def test_each_run_of_a_loop_sends_its_own_request(local_bedrock, sent):
+    plain, from_ours, from_plain = sent
+    for client in (None, plain):
+        labels = {"run": ""}
+        loop = Loop("us.amazon.nova-pro-v1:0", client=client, tools=[look], tool_choice="any", requestMetadata=labels)
+        for number, interface in enumerate(["run", "stream", "run", "run"]):
+            labels["run"] = str(number)
+            local_bedrock.script(call("look", id="a"), "Done.")
+            drive(interface, loop, f"Prompt {number}")
+    assert len(set(from_ours)) == 8
+    assert from_ours == from_plain

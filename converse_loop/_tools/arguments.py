@@ -9,10 +9,10 @@ from typing import Any
 
 from .names import OtherNames
 from .schema import UNIONS, Recursion, Schema, may_be_object, types_of
+from .simple import JSON_TYPES
 
 _CORE_TYPES = {"integer": "int", "number": "float", "boolean": "bool"}
 _CORE_FORMATS = {"date": "date", "date-time": "datetime", "uuid": "uuid"}
-_JSON_TYPES = {bool: {"boolean"}, int: {"integer", "number"}, float: {"number"}, str: {"string"}}
 
 
 def decoded(value: Any, schema: Schema, other_names: OtherNames) -> Any:
@@ -57,7 +57,7 @@ def _read_as(core_types: list[str], value: Any) -> Any:
 
 
 def _takes_as_it_is(schema: Schema, value: Any) -> bool:
-    return _allows(schema, value) and not {"any", *_JSON_TYPES[type(value)]}.isdisjoint(types_of(schema))
+    return _allows(schema, value) and not {"any", *JSON_TYPES[type(value)]}.isdisjoint(types_of(schema))
 
 
 def _allows(schema: Any, value: Any) -> bool:

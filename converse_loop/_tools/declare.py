@@ -7,24 +7,19 @@ import re
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict, TypeVar, Unpack, overload
+from typing import Any, NamedTuple, TypedDict, TypeVar, Unpack, overload
 
 from .._json import compact, plain, valid_text
 from .._messages import Part
-from .._startup import loading
 from ..errors import BadCall, ToolDefinitionError, check_names
 from .approval import Predicate, RunningCall, refusal, unjudged_call
 from .arguments import coerced, decoded
 from .context import ToolContext
 from .functions import innermost, is_async, is_unbound, name_of, values_of
+from .given import GivenSchema
 from .marks import MARK, ToolOptions, marks_of, options_of
 from .marks import is_declared as is_declared
-from .names import with_legal_names
-from .schema import UNIONS, Schema, inline, object_root
 from .signature import Signature, signature_of
-
-if TYPE_CHECKING:
-    from .checker import Checker
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -110,12 +105,11 @@ class Tool:
         unbound: bool = False,
     ) -> None:
         self.function, self.options = function, options_of(function)
-        self._marks = marks_of(function)
         self.name: str = spec.get("name", "") if spec else name or self.options.name or name_of(function)
         self.signature: Signature | None = None
         self.is_async = is_async(function)
-        self._given: Schema | None = None
-        """A schema that did not come from the function, which the arguments must fit too."""
+        self._given: GivenSchema | None = None
+        """The arguments must fit this too."""
         self._is_remote = not spec and self.options.schema is not None
         self._predicate: Predicate | None = None
         with self._declaring():
@@ -128,26 +122,21 @@ class Tool:
                     raise ValueError("it is a method without an instance")
                 self.signature = signature_of(function, unbound=unbound)
             if self.signature and not spec:
-                description, self._given = self.options.description or self.signature.description, self.options.schema
-                self.schema = self.signature.schema
+                description = self.options.description or self.signature.description
+                self._given = None if self.options.schema is None else GivenSchema(self.options.schema)
             else:
-                description, self._given = _read_spec(spec or {})
-            if self._given is not None:
-                self.schema = object_root(self._given)
+                description, self._given = str((spec or {}).get("description") or ""), GivenSchema.of_spec(spec or {})
+            source = self._given or self.signature
+            assert source
+            self.schema, (self._shown, self._stand_ins) = source.root, source.shown
             if self.signature and callable(self.options.approval):
                 names = [*self.signature.names, *self.schema["properties"]]
                 self._predicate = Predicate(self.options.approval, function, names, self.signature.context_names)
-            is_strict = bool(spec and spec.get("strict"))
-            self._shown, self._stand_ins = with_legal_names(self._closed_root() if is_strict else self.schema)
         self.spec: Part = {"name": self.name, "inputSchema": {"json": self._shown}}
         if description.strip():
             self.spec["description"] = valid_text(description)
-        if is_strict:
+        if spec and spec.get("strict"):
             self.spec["strict"] = True
-
-    def _closed_root(self) -> Schema:
-        """Strict tool use needs the root's other keys, such as `additionalProperties`."""
-        return {key: value for key, value in (self._given or {}).items() if key not in UNIONS} | self.schema
 
     @contextmanager
     def _declaring(self) -> Iterator[None]:
@@ -160,7 +149,8 @@ class Tool:
         """Raises BadCall, saying how to fix the call. A bug in a user's validator is raised as it is."""
         if self.signature is None:
             raise BadCall(f"The tool {self.name!r} has no function. Register one with TOOLS[{self.name!r}] = function.")
-        if self._given is None and (values := self.signature.exact_values(input)) is not None:
+        values = self.signature.exact_values(input)
+        if values is not None and (self._given is None or self._given.plainly_takes(input)):
             return Arguments(values, dict(input))
         try:
             if not isinstance(input, dict):
@@ -169,7 +159,7 @@ class Tool:
             given = decoded(fresh, self.schema, self._stand_ins + self.signature.aliases)
             if self._is_remote:  # The server might coerce what a policy here had seen as harmless.
                 given = coerced(given, self.schema, formats=False)
-            return self._respelt(self._checked(given), coerced(given, self.signature.schema))
+            return self._respelt(self._checked(given), coerced(given, self.signature.root))
         except (BadCall, RecursionError) as error:
             raise BadCall(
                 f"Invalid arguments for {self.name}: {error}. It did not run. "
@@ -185,7 +175,7 @@ class Tool:
         if self._given is not None:
             if unlisted := self._unlisted(given):
                 raise BadCall(f"{min(unlisted)}: no such argument")
-            self._checker.check(given)
+            self._given.check(given)
         return Arguments(self.signature.check(given), given)
 
     def _respelt(self, arguments: Arguments, wanted: dict[str, Any]) -> Arguments:
@@ -218,24 +208,13 @@ class Tool:
     def _unlisted(self, given: dict[str, Any]) -> set[str]:
         """A function may have parameters that its schema dict leaves out on purpose."""
         assert self.signature and self._given is not None
-        if self._is_remote or self._given.get("additionalProperties") or "patternProperties" in self._given:
+        whole = self._given.whole
+        if self._is_remote or whole.get("additionalProperties") or "patternProperties" in whole:
             return set()
         if self.schema["properties"]:
             return set(given).difference(self.schema["properties"], self.schema.get("required", ()))
-        return set(given).intersection(self.signature.names if "properties" in self._given else ())
+        return set(given).intersection(self.signature.names if "properties" in whole else ())
 
     @functools.cached_property
-    def _checker(self) -> "Checker":
-        with loading():
-            from .checker import Checker
-
-        return Checker(self._given or {})
-
-
-def _read_spec(spec: Mapping[str, Any]) -> tuple[str, Schema]:
-    schema = spec.get("inputSchema", spec.get("input_schema"))
-    if isinstance(schema, dict):
-        schema = schema.get("json", schema)
-    if not isinstance(schema, dict):
-        raise ValueError("a schema dict needs 'inputSchema': {'json': {...}}, or 'input_schema'")
-    return str(spec.get("description") or ""), inline(schema, allow_recursion=True)
+    def _marks(self) -> list[ToolOptions]:
+        return marks_of(self.function)

@@ -6,7 +6,7 @@ import re
 import sys
 import typing
 from collections.abc import Callable, Iterator, Mapping
-from types import FrameType
+from types import FrameType, FunctionType
 from typing import Any
 
 _PARAMETER_DOCS = re.compile(r"^(?:(?:Args|Arguments|Parameters):|:(?:param|type) .*)(?:\n+[ \t]+.*)*\n*", re.M)
@@ -16,11 +16,12 @@ def layers(function: Any) -> Iterator[Any]:
     """The callable, and then each one inside it."""
     while function is not None:
         yield function
-        function = (
-            function.func
-            if isinstance(function, functools.partial)
-            else inspect.getattr_static(getattr(function, "__func__", function), "__wrapped__", None)
-        )
+        if isinstance(function, functools.partial):
+            function = function.func
+        elif type(function) is FunctionType:
+            function = vars(function).get("__wrapped__")
+        else:  # An object may make up any attribute that it is asked for.
+            function = inspect.getattr_static(getattr(function, "__func__", function), "__wrapped__", None)
 
 
 def innermost(function: Any) -> Any:

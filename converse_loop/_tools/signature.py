@@ -14,7 +14,7 @@ from ..errors import BadCall
 from . import simple
 from .context import ToolContext
 from .functions import annotation_of, fixed_keywords, innermost, parameters_of, read_docstring
-from .names import OtherNames, aliases_in
+from .names import OtherNames, aliases_in, with_legal_names
 from .schema import Schema, inline, object_root
 
 
@@ -50,13 +50,14 @@ class Signature:
             with loading():
                 schema, self._adapter = _through_pydantic(visible)
             self.aliases, self._core_schema = aliases_in(self._adapter.core_schema), {}
-        self.schema = object_root(inline(schema))
+        self.root = object_root(inline(schema))
         self.names = [p.name for p in visible if p.kind is not p.VAR_KEYWORD]
         self._defaults = {p.name: p.default for p in visible if isinstance(p.default, list | dict | set)}
         self._optional = {p.name for p in visible if p.default is None}  # Even as `city: str = None`.
         self.description, described = read_docstring(function)
-        for name in described.keys() & self.schema["properties"].keys():
-            self.schema["properties"][name].setdefault("description", described[name])
+        for name in described.keys() & self.root["properties"].keys():
+            self.root["properties"][name].setdefault("description", described[name])
+        self.shown = with_legal_names(self.root)
 
     @functools.cached_property
     def _adapter(self) -> Any:

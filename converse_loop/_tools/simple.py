@@ -15,6 +15,13 @@ from .schema import Schema
 
 _LARGEST_EXACT = 2**53
 _SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean"}
+JSON_TYPES: dict[type, tuple[str, ...]] = {
+    bool: ("boolean",),
+    int: ("integer", "number"),
+    float: ("number",),
+    str: ("string",),
+}
+"""The types of JSON Schema that a scalar has."""
 
 
 def describe(parameters: Sequence[Parameter]) -> tuple[Schema, Schema] | None:
@@ -54,7 +61,7 @@ def exact_values(parameters: Sequence[Parameter], arguments: Any) -> dict[str, A
 
 def _is_exact(value: Any, annotation: Any) -> bool:
     kind = type(value)
-    if kind is not annotation and (get_origin(annotation) is list or kind not in get_args(annotation)):
+    if annotation not in (kind, Any) and (get_origin(annotation) is list or kind not in get_args(annotation)):
         return False
     if kind is str:
         return bool(valid_text(value) == value)

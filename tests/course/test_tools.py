@@ -125,9 +125,9 @@ def test_simple_signatures_behave_exactly_as_through_pydantic(kind, default, arg
     def behaviour():
         found = signature.Signature(function)
         try:
-            return found.schema, repr(found.check(arguments))
+            return found.root, repr(found.check(arguments))
         except ValueError as error:
-            return found.schema, str(error)
+            return found.root, str(error)
 
     function.__signature__ = inspect.Signature(parameters)
     assert signature.simple.describe(parameters)

@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 import itertools
 import threading
+import weakref
 
 import pytest
 
@@ -133,3 +134,16 @@ def test_tools_see_the_callers_context_variables(bedrock, interface):
 
     bedrock.script([call("in_async"), call("timed")], "Done.")
     assert [said(answer) for answer in results(contextvars.copy_context().run(caller).messages[2])] == ["Ada", "Ada"]
+
+
+@pytest.mark.parametrize("interface", ["run", "stream"])
+def test_a_finished_run_lets_go_of_its_data_without_the_garbage_collector(bedrock, interface):
+    class Upload:
+        pass
+
+    upload = Upload()
+    left = weakref.ref(upload)
+    bedrock.script(SUM, "Done.")
+    assert drive(interface, bedrock.loop(tools=[add]), "Go", context=upload).done
+    del upload
+    assert left() is None

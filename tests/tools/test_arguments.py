@@ -7,11 +7,12 @@ from typing import Annotated, Any, Literal
 from uuid import UUID
 
 import pytest
-from hypothesis import example, given
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
+from jsonschema import Draft202012Validator
 from pydantic import AfterValidator, AliasChoices, BaseModel, BeforeValidator, Field, StrictInt
 
-from converse_loop import ToolRegistry, run_tool
+from converse_loop import TOOLS, ToolRegistry, run_tool
 
 from .support import answer_in, run
 
@@ -134,3 +135,37 @@ def test_plain_arguments_are_read_as_pydantic_would_read_them(arguments):
 
     for sent in (arguments, {"text": "a", **arguments}):
         assert outcome(simple, sent) == outcome(through_pydantic, sent)
+
+
+SCALARS = st.none() | st.booleans() | st.integers(-2, 2) | st.sampled_from([1.0, 1.5, "", "a", "1"])
+FIELDS = st.fixed_dictionaries(
+    {"type": st.sampled_from(["string", "integer", "number", "boolean", "null"])},
+    optional={"description": st.just("It."), "minimum": st.just(1), "enum": st.just([1, "a"])},
+)
+
+
+@given(
+    st.fixed_dictionaries(
+        {"type": st.just("object"), "properties": st.fixed_dictionaries({"a": FIELDS, "b": FIELDS})},
+        optional={"required": st.just(["b"]), "maxProperties": st.just(1)},
+    ),
+    st.dictionaries(st.sampled_from("ab"), SCALARS),
+)
+@settings(max_examples=500)
+def test_a_schema_dict_lets_through_just_what_the_draft_does(schema, arguments):
+    tools = [{"name": "take", "input_schema": schema}]
+    TOOLS["take"] = lambda a="none", b="none": "ran"
+    if Draft202012Validator(schema).is_valid(arguments):
+        assert run_tool("take", arguments, tools=tools) == "ran"
+    else:
+        with pytest.raises(ValueError, match="Invalid arguments"):
+            run_tool("take", arguments, tools=tools)
+
+
+def test_a_schema_dict_that_is_changed_in_place_is_read_again():
+    spec = {"name": "take", "input_schema": {"type": "object", "properties": {"a": {"type": "integer"}}}}
+    TOOLS["take"] = lambda a: a
+    assert run_tool("take", {"a": 5}, tools=[spec]) == 5
+    spec["input_schema"]["properties"]["a"]["maximum"] = 4
+    with pytest.raises(ValueError, match="maximum"):
+        run_tool("take", {"a": 5}, tools=[spec])

@@ -1,0 +1,69 @@
+"""A schema that did not come from a function: a schema dict's, or an MCP server's."""
+
+import functools
+import json
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from .._json import plain
+from .._startup import loading
+from .names import with_legal_names
+from .schema import UNIONS, Schema, inline, object_root
+from .simple import JSON_TYPES
+
+if TYPE_CHECKING:
+    from .checker import Checker
+
+_PLAIN_ROOT = {"type", "description", "properties", "required", "additionalProperties"}
+_PLAIN_PROPERTY = {"type", "description", "default", "examples"}
+
+
+class GivenSchema:
+    """Raises ValueError unless `inlined` describes an object."""
+
+    def __init__(self, inlined: Schema, *, is_strict: bool = False) -> None:
+        self.whole, self.root = inlined, object_root(inlined)
+        # Strict tool use needs the root's other keys, such as `additionalProperties`.
+        others = {key: value for key, value in inlined.items() if is_strict and key not in UNIONS}
+        self.shown = with_legal_names(others | self.root)
+
+    @staticmethod
+    def of_spec(spec: Mapping[str, Any]) -> "GivenSchema":
+        schema = spec.get("inputSchema", spec.get("input_schema"))
+        if isinstance(schema, dict):
+            schema = schema.get("json", schema)
+        if not isinstance(schema, dict):
+            raise ValueError("a schema dict needs 'inputSchema': {'json': {...}}, or 'input_schema'")
+        return _read(json.dumps(schema, default=plain), bool(spec.get("strict")))
+
+    def plainly_takes(self, arguments: dict[str, Any]) -> bool:
+        """Whether these are scalars of which the schema asks only their type. They then need no `check`.
+
+        Most calls are so, and loading the validator would add a fifth to a cold start.
+        """
+        if not (self.whole.keys() <= _PLAIN_ROOT and arguments.keys() >= set(self.whole.get("required", ()))):
+            return False
+        for name, value in arguments.items():
+            field = self.root["properties"].get(name)
+            if not (isinstance(field, dict) and field.keys() <= _PLAIN_PROPERTY):
+                return False
+            if field.get("type") not in JSON_TYPES.get(type(value), ()):
+                return False
+        return True
+
+    def check(self, arguments: dict[str, Any]) -> None:
+        """Raises BadCall."""
+        self._checker.check(arguments)
+
+    @functools.cached_property
+    def _checker(self) -> "Checker":
+        with loading():
+            from .checker import Checker
+
+        return Checker(self.whole)
+
+
+@functools.lru_cache(512)
+def _read(text: str, is_strict: bool) -> GivenSchema:
+    """`chat` is given the same schemas on every turn."""
+    return GivenSchema(inline(json.loads(text), allow_recursion=True), is_strict=is_strict)
