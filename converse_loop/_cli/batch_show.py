@@ -12,6 +12,7 @@ from .._messages import Part, parts_of
 from ..batch import _notes
 from ..batch._journal import JournalReader
 from ..batch._ledger import session_shown_as
+from ..batch._outcome import Outcome
 from ..batch._output import journal_of
 from ..errors import UsageError
 from ..sessions import _format
@@ -57,7 +58,8 @@ def _transcript(journal: JournalReader, row_id: str) -> Iterator[str]:
     for call in result.pending:
         yield f"waiting: --approve {call.id} runs {call.name} {compact(call.input)}"
     ending = "running" if is_under_way else result.stop_reason
-    yield f"[{ending}; {result.model or 'no model'}; {spending(result.usage['totalTokens'], result.cost)}]"
+    spent = Outcome(row_id, result, earlier_charges=state.run.earlier_charges)
+    yield f"[{ending}; {result.model or 'no model'}; {spending(spent.usage['totalTokens'], spent.cost)}]"
 
 
 def _shown(role: str, part: Part) -> str:

@@ -111,11 +111,17 @@ def _follow(state: State, request: Request, why_denied: str) -> tuple[State, Sta
 def _begin_run(state: State, request: Request) -> State:
     pause = None if state.answered_at is None else max(request.now - state.answered_at, 0.0)
     untold = () if state.run.finished else state.run.unknown
+    earlier = () if request.prompt else state.prompt_charges
     if spent := [call._replace(inner_charges=()) for call in state.calls if call.inner_charges]:
         state = with_calls(state, spent)
-    return state._replace(
-        run=Run(began_at=len(state.messages), pause=pause, earlier_pause=state.run.pause, unknown=untold)
+    run = Run(
+        began_at=len(state.messages),
+        pause=pause,
+        earlier_pause=state.run.pause,
+        unknown=untold,
+        earlier_charges=earlier,
     )
+    return state._replace(run=run)
 
 
 def _resume(state: State, request: Request) -> Opening:
@@ -127,7 +133,8 @@ def _resume(state: State, request: Request) -> Opening:
         following, ended = _follow(state, request, "")
         return Opening(following, ended=ended)
     if run.outcome in _LIMITS:
-        return Opening(with_run(state, turns=0, calls=0, invalid_answers=0, charges=()))
+        earlier = state.prompt_charges
+        return Opening(with_run(state, turns=0, calls=0, invalid_answers=0, charges=(), earlier_charges=earlier))
     return Opening(state)
 
 

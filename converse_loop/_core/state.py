@@ -37,6 +37,8 @@ class Run(NamedTuple):
     """How many replies held a call that was written out as text."""
     summary_failed: bool = False
     charges: tuple[Charge, ...] = ()
+    earlier_charges: tuple[Charge, ...] = ()
+    """What the same prompt had cost before `charges` were counted afresh."""
     reply_at: int | None = None
     answer: Answer | None = None
     shown: str = ""
@@ -130,6 +132,11 @@ class State(NamedTuple):
     def charges(self) -> list[Charge]:
         """The run's, with those of the loops that it is using as tools."""
         return [*(charge for call in self.calls for charge in call.inner_charges), *self.run.charges]
+
+    @property
+    def prompt_charges(self) -> tuple[Charge, ...]:
+        """All since the last prompt, through approvals, limits and regenerations."""
+        return with_charges(self.run.earlier_charges, self.charges)
 
     @property
     def is_acting(self) -> bool:

@@ -6,8 +6,9 @@ row is therefore noted under every name that the row may keep through a change: 
 
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import cast
 
 from .._core.history import effects_to
@@ -17,6 +18,7 @@ from .._drivers.setup import Setup
 from .._json import digest
 from .._messages import FINISHED
 from .._tools.output import ANSWER_TOOL
+from .._usage import Charge
 from ..errors import SessionError, UsageError, WouldRepeat
 from ..sessions import SessionStore, _format
 from ..sessions._lease import Lease
@@ -25,6 +27,7 @@ from ._attempt import Attempt, Stored
 from ._input.identity import marks_of
 from ._journal import Journal
 from ._notes import Readable, read_note
+from ._outcome import Outcome
 from ._row import Row
 from ._settings import task_of
 
@@ -115,6 +118,17 @@ class Ledger:
         """Whether it may have run a side effect."""
         return stored.attempt.may_act and stored.state is not None and effects_to(stored.state, 0, self._rules) > 0
 
+    def with_earlier_charges(self, outcome: Outcome, history: list[Stored]) -> Outcome:
+        """Add what the row cost before its result's run: in the same session, and in its others of this batch."""
+        sessions = [each.attempt.session for each in history if self._is_this_batch(each)]
+        earlier: list[Charge] = []
+        for session in filter(None, dict.fromkeys([*sessions, outcome.session])):
+            with suppress(SessionError):  # The row has its outcome, whatever has become of the store.
+                if state := _format.load(partial(self.store.read, session)):
+                    is_the_results = session == outcome.session and outcome.result
+                    earlier += state.run.earlier_charges if is_the_results else state.prompt_charges
+        return replace(outcome, earlier_charges=earlier)
+
     # Deciding.
 
     def choose(self, row: Row, history: list[Stored]) -> Stored | None:
@@ -198,8 +212,8 @@ class Ledger:
     # Writing.
 
     @contextmanager
-    def begin(self, row: Row, timeout: float | None = None) -> Iterator[Stored]:
-        """The attempt that the row runs as, noted first. Until it ends, no other worker can start the row."""
+    def begin(self, row: Row, timeout: float | None = None) -> Iterator[tuple[Stored, list[Stored]]]:
+        """The attempt that the row runs as, noted first, and its history. Meanwhile no other worker can start it."""
         store = self.store
         with ExitStack() as stack:
             leases = (
@@ -216,7 +230,7 @@ class Ledger:
                     lease.write({_ATTEMPTS: record}, release=not self.may_act)
             if isinstance(store, Journal):
                 self._note_in_journal(store, row, attempt, record)
-            yield chosen if chosen and chosen.attempt is attempt else Stored(store, attempt)
+            yield (chosen if chosen and chosen.attempt is attempt else Stored(store, attempt)), history
 
     def _take(self, name: str, timeout: float | None, stack: ExitStack) -> Lease:
         lease = Lease(cast(SessionStore, self.store), name, timeout)

@@ -1,9 +1,10 @@
 """What became of a row, and how that is laid out in the output."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from .. import _usage
 from .._core.report import result_of
 from .._core.state import Run, State
 from .._json import valid_text
@@ -31,10 +32,26 @@ class Outcome:
     """The input's columns."""
     source: str | None = None
     """In a batch that uses jobs: "job" if one gave the whole answer, and otherwise "on demand"."""
+    earlier_charges: Sequence[_usage.Charge] = field(default=(), repr=False)
 
     @property
     def done(self) -> bool:
         return self.error is None and self.result is not None and self.result.done
+
+    @property
+    def usage(self) -> dict[str, int]:
+        """All the row's tokens, through its approvals and retries. `result` has only those of the latest run."""
+        earlier = _usage.summed(list(self.earlier_charges))
+        return {name: count + earlier[name] for name, count in (self.result or _NOTHING).usage.items()}
+
+    @property
+    def cost(self) -> float | None:
+        """`usage` in US dollars. None if no model has answered, or a price is unknown."""
+        result = self.result or _NOTHING
+        if not (result.model or self.earlier_charges):
+            return None
+        earlier = _usage.cost(self.earlier_charges)
+        return None if earlier is None or result.cost is None else earlier + result.cost
 
     @property
     def status(self) -> str:
@@ -56,7 +73,7 @@ class Outcome:
             line["stop_reason"] = "interrupted" if status == INTERRUPTED else None
         if self.source:
             line["source"] = self.source
-        return line | {"done": self.done, "model": result.model, "cost": result.cost if result.model else None}
+        return line | {"done": self.done, "usage": self.usage, "model": result.model, "cost": self.cost}
 
     def to_row(self) -> dict[str, Any]:
         """The input's columns, then the answer's, then the status, model and cost: a row of the command's output."""

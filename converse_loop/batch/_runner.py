@@ -33,30 +33,34 @@ class RowRunner:
     def run(self, row: Row, timeout: float | None = None) -> Outcome:
         """Never raises: a row fails alone."""
         outcome, session = partial(Outcome, row.id, line=row.line, row=row.columns), None
+        history: list[Stored] = []
         try:
             if row.problem:
                 raise UsageError(row.problem)
             if self.ledger is None:
                 return outcome(self._complete(row, row.content(), {"timeout": timeout}))
-            with self.ledger.begin(row, timeout) as stored:
+            with self.ledger.begin(row, timeout) as (stored, history):
                 session = stored.attempt.session
-                return outcome(self._go_on(row, stored, timeout), session=session)
+                ended = outcome(self._go_on(row, stored, timeout), session=session)
         except Exception as error:
-            return outcome(getattr(error, "result", None), error, session)
+            ended = outcome(getattr(error, "result", None), error, session)
+        return self.ledger.with_earlier_charges(ended, history) if self.ledger and history else ended
 
     def stored(self, row: Row, otherwise: BatchStopped) -> Outcome:
         """What has become of the row so far. Nothing is run."""
         if row.problem:
             return self.run(row)
         outcome = partial(Outcome, row.id, line=row.line, row=row.columns)
-        try:
-            chosen = self.ledger.choose(row, self.ledger.history(row)) if self.ledger else None
-        except WouldRepeat as error:
-            return outcome(None, error)
-        if not (chosen and self.ledger and chosen.store is self.ledger.store):
+        if self.ledger is None:
             return outcome(None, otherwise)
-        session = chosen.attempt.session
-        return outcome(self.loop.read(session), None if chosen.outcome else otherwise, session)
+        history, ended = self.ledger.history(row), outcome(None, otherwise)
+        try:
+            if (chosen := self.ledger.choose(row, history)) and chosen.store is self.ledger.store:
+                session = chosen.attempt.session
+                ended = outcome(self.loop.read(session), None if chosen.outcome else otherwise, session)
+        except WouldRepeat as error:
+            ended = outcome(None, error)
+        return self.ledger.with_earlier_charges(ended, history)
 
     def _go_on(self, row: Row, stored: Stored, timeout: float | None) -> Result[Any]:
         attempt, state = stored.attempt, stored.state

@@ -11,7 +11,7 @@ import pytest
 
 from converse_loop.batch import run_batch
 from converse_loop.sessions import SessionBusy, SQLiteSessions
-from converse_loop.testing import delay, error, reply
+from converse_loop.testing import call, delay, error, reply
 from tests.batch.kit import BATCH, answers, needs_signals, output, refunds, wait_until, write_rows
 from tests.batch.shop import cancel, clerk, effects, loop, prompt_of, refund
 
@@ -218,3 +218,37 @@ def test_a_script_that_fails_with_its_batch_open_exits_and_keeps_its_results(bed
     again = list(run_batch(loop, [f"refund {n}" for n in range(40)], 40, "journal"))
     assert [outcome.result.unknown for outcome in again] == [[]] * 40
     assert len(effects()) == 40
+
+
+def billed(answer):
+    """Each reply of 100 tokens."""
+    return reply(answer, usage={"inputTokens": 90, "outputTokens": 10})
+
+
+CUT = reply("Half", stop_reason="max_tokens", usage={"inputTokens": 90, "outputTokens": 10})
+REFUSED = error("ValidationException", "Not now.")
+TRIES = {
+    "an approval": ([billed(call("cancel", order="a"))], [], ["--approve"]),
+    "an approval that fails once": ([billed(call("cancel", order="a")), REFUSED], [], ["--approve"]),
+    "a failure": ([billed(call("refund", order="a")), REFUSED], [], []),
+    "a limit": ([billed(call("refund", order="a"))], ["--max-turns", 1], []),
+    "a cut reply": ([CUT], [], ["--keep-done", "--max-tokens", 999]),
+    "a cut after a side effect": ([billed(call("refund", order="a")), CUT], [], ["--keep-done", "--max-tokens", 999]),
+    "a rerun": ([billed(call("refund", order="a")), CUT], [], ["--rerun", "--max-tokens", 999]),
+}
+
+
+@pytest.mark.parametrize(("replies", "first", "then"), TRIES.values(), ids=TRIES)
+def test_a_rows_cost_is_all_that_it_has_cost(cli, bedrock, replies, first, then):
+    write_rows(["a"])
+    bedrock.script(*replies, billed("Done."))
+    assert cli(*BATCH, *first).status == 3
+    (before,) = output()
+    for _ in range(3):
+        cli(*BATCH, *then, *(pending["id"] for pending in before["pending"]))
+        (row,) = output()
+        assert row["usage"]["totalTokens"] == before["usage"]["totalTokens"] + 100 * row["done"]
+        assert row["cost"] / row["usage"]["totalTokens"] == pytest.approx(
+            before["cost"] / before["usage"]["totalTokens"]
+        )
+    assert row["done"]
