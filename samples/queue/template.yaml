@@ -119,7 +119,7 @@ Outputs:
     Description: For the --queue option of send and collect.
     Value: !Ref Rows
   Table:
-    Description: For the --table option of collect.
+    Description: For the --table option of send and collect.
     Value: !Ref Sessions
   DeadLetterQueue:
     Description: Rows that were delivered five times without success.
