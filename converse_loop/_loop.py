@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Any, Generic, TypeVar, Unpack, overload
 
-from ._drivers.request import Request
+from ._drivers.arguments import RunArguments
 from ._drivers.run import BatchRow, Run, read_result
 from ._drivers.runner import UNANSWERED
 from ._drivers.setup import CHILD, Setup
@@ -137,12 +137,12 @@ class Loop(Generic[T]):
     ) -> Run:
         """A run that has not begun. This is for converse_loop's own use."""
         check_names(options, RunOptions.__annotations__)
-        request = Request(input, must_exist=must_exist, **options)
-        if (request.session or request.request_id) and self._setup.sessions is None:
+        given = RunArguments(input, must_exist=must_exist, **options)
+        if (given.session or given.request_id) and self._setup.sessions is None:
             raise UsageError(_NEEDS_STORE)
-        if request.request_id and not request.session:
-            request = dataclasses.replace(request, session=f"request/{digest(request.request_id)}")
-        return Run(self._setup, request, stream=stream, row=row)
+        if given.request_id and not given.session:
+            given = dataclasses.replace(given, session=f"request/{digest(given.request_id)}")
+        return Run(self._setup, given, stream=stream, row=row)
 
 
 def complete(run: Run) -> Result[Any]:

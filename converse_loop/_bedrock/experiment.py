@@ -19,7 +19,7 @@ from .lessons import COMPILING, NO_NATIVE_OUTPUT, Lesson, lessons_in
 from .limits import File, TooManyFiles, first_bytes, spare_files, without_files
 from .request import Question
 from .shrink import UNANSWERED, Cut, shorter_views
-from .target import Plan, Request, Target, leaving_out
+from .target import ModelRequest, Plan, Target, leaving_out
 from .view import View, latest_prompt, unanswered
 
 T = TypeVar("T")
@@ -123,7 +123,7 @@ class Experiment:
             yield (smallest := self._cut(plan, cut))
         yield smallest._replace(recall=False)
 
-    def _fewer_bytes(self, request: Request) -> Iterator[Plan]:
+    def _fewer_bytes(self, request: ModelRequest) -> Iterator[Plan]:
         plan, files = request.plan, request.files
         for position in unanswered(self._messages, plan.view):
             if 2 * sum(file.size for file in files if file.position == position) > request.size:
@@ -139,7 +139,7 @@ class Experiment:
 
     # A request that is invalid.
 
-    def _repairs(self, request: Request, error: Exception) -> Iterator[Plan]:
+    def _repairs(self, request: ModelRequest, error: Exception) -> Iterator[Plan]:
         plan, words = request.plan, words_of(error)
         for lesson in lessons_in(error):
             yield _taught(plan, lesson)
@@ -160,7 +160,7 @@ class Experiment:
         yield from self._without_named_message(request, words)
         yield from self._without_messages(plan, suspects, stuck)
 
-    def _without_files(self, request: Request, words: str, stuck: bool) -> Iterator[Plan]:
+    def _without_files(self, request: ModelRequest, words: str, stuck: bool) -> Iterator[Plan]:
         """The latest prompt keeps its own, since an answer that had not seen them would be wrong."""
         plan, task, new = request.plan, latest_prompt(self._messages), reply_end(self._messages)
         if not (stuck or re.search(_BAD_FILE, words) or any(file.position >= new for file in request.files)):
@@ -169,7 +169,7 @@ class Experiment:
         for going in filter(None, _suspect_files(spare, words)):
             yield self._cut(plan, without_files(plan.view, request.files, going))
 
-    def _without_named_message(self, request: Request, words: str) -> Iterator[Plan]:
+    def _without_named_message(self, request: ModelRequest, words: str) -> Iterator[Plan]:
         """A refusal that says where the fault lies need not fail a prompt first."""
         if not (path := re.search(_MESSAGE_PATH, words)):
             return
@@ -226,5 +226,5 @@ def _few_then_many(suspects: Sequence[T], *, singly: int, in_pairs: bool = False
         yield suspects[:count]
 
 
-def _is_same(one: Request, other: Request) -> bool:
+def _is_same(one: ModelRequest, other: ModelRequest) -> bool:
     return one.stream == other.stream and one.params == other.params

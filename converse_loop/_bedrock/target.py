@@ -55,7 +55,7 @@ class Plan(NamedTuple):
     """What it leaves out that the question's own view did not, in words."""
 
 
-class Request(NamedTuple):
+class ModelRequest(NamedTuple):
     plan: Plan
     template: Template
     params: dict[str, Any]
@@ -144,7 +144,7 @@ class Target:
     def first_plan(self, view: View) -> Plan:
         return Plan(self.family, view, self._thinking)
 
-    def request(self, question: Question, plan: Plan) -> Request:
+    def request(self, question: Question, plan: Plan) -> ModelRequest:
         """The request for this plan, or for the nearest one that is within the limits on files and bytes."""
         messages = question.messages
         while True:
@@ -168,7 +168,9 @@ class Target:
         if prefill:
             params = prefill.without_stops(params)
         files = list(transcript.files)
-        return Request(plan, template, params, stream, files, transcript.sent_in, size, transcript.omitted, prefill)
+        return ModelRequest(
+            plan, template, params, stream, files, transcript.sent_in, size, transcript.omitted, prefill
+        )
 
     def _with_recall(self, question: Question, plan: Plan) -> Plan:
         view = plan.view
@@ -200,7 +202,7 @@ class Target:
             self._latest = (template, view, Transcript(family, view, template.tool_names, template.recall))
         return self._latest[2]
 
-    def keep(self, request: Request) -> None:
+    def keep(self, request: ModelRequest) -> None:
         """Remember what a request that was answered has shown."""
         plan = request.plan
         if request.template.native:

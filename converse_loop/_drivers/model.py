@@ -17,7 +17,7 @@ from .._bedrock.reply import read_reply
 from .._bedrock.request import Question
 from .._bedrock.retries import RetryPolicy
 from .._bedrock.stream import ReplyStream
-from .._bedrock.target import Request, Route, Target
+from .._bedrock.target import ModelRequest, Route, Target
 from .._bedrock.view import View, estimated_tokens
 from .._messages import Message, Reply, log, part_text
 from .._usage import Charge, charge
@@ -42,7 +42,7 @@ class ModelTurn(NamedTuple):
 class _InFlight:
     """A request that will be billed, though `ask` has not returned its reply."""
 
-    def __init__(self, model: str, request: Request) -> None:
+    def __init__(self, model: str, request: ModelRequest) -> None:
         self.model, self.request = model, request
         self.stream: ReplyStream | None = None
         self.charge: Charge | None = None
@@ -51,7 +51,7 @@ class _InFlight:
 class Gate(Protocol):
     """A batch's control over its rows' model calls."""
 
-    def admit(self, target: Target, request: Request) -> AbstractContextManager[list[Charge]]:
+    def admit(self, target: Target, request: ModelRequest) -> AbstractContextManager[list[Charge]]:
         """Block until the request may be sent. What it cost is put in the list."""
 
     def is_moving(self) -> bool:
@@ -148,7 +148,7 @@ class Model:
         yield Retry(error, delay, experiment.target.model if experiment else "")
         yield Wait((), delay)
 
-    def _attempt(self, target: Target, request: Request, parent: Span) -> Steps[ModelTurn]:
+    def _attempt(self, target: Target, request: ModelRequest, parent: Span) -> Steps[ModelTurn]:
         omitted = [action for action in dict.fromkeys(request.omitted) if action not in self._reported]
         actions = [*request.plan.actions, *omitted]
         notices = list(map(Overflow, actions))
@@ -193,7 +193,7 @@ class Model:
 
         return watched
 
-    def _send(self, target: Target, request: Request, span: Span) -> Any:
+    def _send(self, target: Target, request: ModelRequest, span: Span) -> Any:
         """Converse's response, or a stream that will give one."""
         with span.current():
             response = target.connection.send(
@@ -230,7 +230,7 @@ class Model:
         return (yield from self._scheduler.finish(self._watched(stream.response)))
 
 
-def _span_attributes(request: Request) -> dict[str, Any]:
+def _span_attributes(request: ModelRequest) -> dict[str, Any]:
     return {
         "request.model": request.template.model,
         "request.max_tokens": request.template.max_tokens,

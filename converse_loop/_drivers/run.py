@@ -20,9 +20,9 @@ from ..errors import LimitExceeded, StaleApproval
 from ..events import Event, Overflow
 from ..sessions._records import Records
 from .answers import Answers
+from .arguments import RunArguments, check_edits
 from .keeper import Keeper
 from .model import Gate, ModelTurn
-from .request import Request, check_edits
 from .runner import Runner
 from .setup import Setup, Surroundings
 from .tracing import Span
@@ -43,26 +43,26 @@ class BatchRow(NamedTuple):
 
 
 class Run:
-    def __init__(self, setup: Setup, request: Request, *, stream: bool = False, row: BatchRow | None = None) -> None:
-        self._setup, self._request, self._row = setup, request, row
-        self.scheduler = Scheduler(request.timeout)
-        self.listener = _both(setup.on_event, request.on_event)
+    def __init__(self, setup: Setup, given: RunArguments, *, stream: bool = False, row: BatchRow | None = None) -> None:
+        self._setup, self._given, self._row = setup, given, row
+        self.scheduler = Scheduler(given.timeout)
+        self.listener = _both(setup.on_event, given.on_event)
         self._around = Surroundings(
             self.scheduler,
-            context=request.context,
-            approved_contexts=request.approved_contexts,
-            session=request.session,
+            context=given.context,
+            approved_contexts=given.approved_contexts,
+            session=given.session,
             row=row.columns if row else None,
             gate=row.gate if row else None,
             is_streamed=stream,
             listener=self.listener,
-            on_events=(setup.on_event, request.on_event),
+            on_events=(setup.on_event, given.on_event),
         )
         records = Records()
-        if setup.sessions is not None and request.session:
-            records = Records.of_session(setup.sessions, request.session, request.owner, listed=row is None)
+        if setup.sessions is not None and given.session:
+            records = Records.of_session(setup.sessions, given.session, given.owner, listed=row is None)
         self._keeper = Keeper(State(os.urandom(8).hex()), records, self.scheduler)
-        self._parent = Span.root(content=setup.trace_content, session=request.session)
+        self._parent = Span.root(content=setup.trace_content, session=given.session)
         self._is_open = False
         self._answers: Answers | None = None
         self._result: Result[Any] | None = None
@@ -74,8 +74,8 @@ class Run:
             return self._result
         state = self._keeper.state
         with suppress(Exception):  # Bad input may be what has ended the run.
-            if not (state.messages or self._request.session):  # It was stopped before it had read its input.
-                state = state._replace(messages=to_messages(self._request.input))
+            if not (state.messages or self._given.session):  # It was stopped before it had read its input.
+                state = state._replace(messages=to_messages(self._given.input))
         return _result(state, self._keeper.records, self._answers and self._answers.latest_of(state))
 
     @property
@@ -110,7 +110,7 @@ class Run:
                 span.set_usage(self.result.usage, self.result.stop_reason)
 
     def _work(self, span: Span) -> Steps[None]:
-        keeper, request = self._keeper, (yield from self.scheduler.finish(self._request.for_core))
+        keeper, request = self._keeper, (yield from self.scheduler.finish(self._given.for_core))
         is_stored = keeper.records.is_stored
         if not is_stored:
             request = self._take_up_pause(request)

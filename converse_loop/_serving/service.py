@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any
 
 from .._core.rules import Asks
-from .._drivers.request import Request as RunRequest
+from .._drivers.arguments import RunArguments
 from .._json import digest
 from .._loop import Loop
 from .._options import RunOptions
@@ -43,7 +43,7 @@ class Service:
         route, _, session = request.path.removeprefix("/").partition("/")
         if route == "sessions" and session:
             _require(request, "GET", "DELETE")
-            RunRequest(session=session)  # Checks the id.
+            RunArguments(session=session)  # Checks the id.
             asking = replace(caller, owner=request.query.get("owner", caller.id) or None)
             return self._history(asking, session) if request.method == "GET" else self._delete(asking, session)
         if route in ("sessions", "pending"):
@@ -76,7 +76,7 @@ class Service:
             approvals=decisions(body.get("approvals"), by=caller.id, context=caller),
             regenerate=bool(body.get("regenerate")),
         )
-        RunRequest(prompt, **options)  # Checks the values, before anything is done with them.
+        RunArguments(prompt, **options)  # Checks the values, before anything is done with them.
         if is_owner:
             return self._as_owner(caller, prompt, options, names_session)
         return self._as_approver(caller, body["session"], options)

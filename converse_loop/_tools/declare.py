@@ -146,9 +146,20 @@ class Tool:
             raise ToolDefinitionError(f"{self.name!r} cannot be a tool: {error}.") from error
 
     def validate(self, input: Any) -> Arguments:
-        """Raises BadCall, saying how to fix the call. A bug in a user's validator is raised as it is."""
+        """`read`, with a BadCall that tells the model how to fix its call."""
         if self.signature is None:
             raise BadCall(f"The tool {self.name!r} has no function. Register one with TOOLS[{self.name!r}] = function.")
+        try:
+            return self.read(input)
+        except BadCall as error:
+            raise BadCall(
+                f"{error} It did not run. "
+                f"Call it again with arguments that fit this schema: {compact(self._shown)[:2000]}"
+            ) from None
+
+    def read(self, input: Any) -> Arguments:
+        """Raises BadCall. A bug in a user's validator is raised as it is."""
+        assert self.signature
         values = self.signature.exact_values(input)
         if values is not None and (self._given is None or self._given.plainly_takes(input)):
             return Arguments(values, dict(input))
@@ -161,10 +172,7 @@ class Tool:
                 given = coerced(given, self.schema, formats=False)
             return self._respelt(self._checked(given), coerced(given, self.signature.root))
         except (BadCall, RecursionError) as error:
-            raise BadCall(
-                f"Invalid arguments for {self.name}: {error}. It did not run. "
-                f"Call it again with arguments that fit this schema: {compact(self._shown)[:2000]}"
-            ) from None
+            raise BadCall(f"Invalid arguments for {self.name}: {error}.") from None
 
     def with_real_names(self, input: Any) -> Any:
         """The input, for a caller who runs the tool itself and knows nothing of the names that stood in."""

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._bedrock.target import Target
-from .._drivers.request import Request
+from .._drivers.arguments import RunArguments
 from .._json import digest
 from .._loop import Loop
 from .._media import MEDIA, to_messages
@@ -67,7 +67,7 @@ def job_for(loop: Loop[Any], event: Mapping[str, Any], retry_id: str | None) -> 
         regenerate=bool(event.get("regenerate")),
         context=event.get("context"),
     )
-    Request(prompt, **options)  # Checks the values, before anything is done with them.
+    RunArguments(prompt, **options)  # Checks the values, before anything is done with them.
     if not isinstance(prompt, str | None):
         _check_parts(loop, prompt)
     return Job(loop, prompt, options)

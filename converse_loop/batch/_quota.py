@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from .. import _usage
 from .._bedrock.failures import Failure, classify
-from .._bedrock.target import Request, Target
+from .._bedrock.target import ModelRequest, Target
 from .._bedrock.view import estimated_tokens
 from ..errors import BatchStopped
 
@@ -58,7 +58,7 @@ class Quota:
         return time.monotonic() - self._last_answer < 2 * WINDOW
 
     @contextmanager
-    def admit(self, target: Target, request: Request) -> Iterator[list[_usage.Charge]]:
+    def admit(self, target: Target, request: ModelRequest) -> Iterator[list[_usage.Charge]]:
         tokens, dollars = self._estimate(target, request)
         with self._turn, self._changed:
             while (wait := self._wait_for(tokens)) is not None:
@@ -84,7 +84,7 @@ class Quota:
                 paid = _usage.cost(charges) if self._allowance.cost_budget else 0.0
                 self._dollars += ticket.dollars if paid is None else paid
 
-    def _estimate(self, target: Target, request: Request) -> tuple[float, float]:
+    def _estimate(self, target: Target, request: ModelRequest) -> tuple[float, float]:
         """What Bedrock reserves: all the input, and `maxTokens`."""
         allowance = self._allowance
         if not (allowance.tokens_per_minute or allowance.token_budget or allowance.cost_budget):

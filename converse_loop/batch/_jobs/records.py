@@ -5,7 +5,7 @@ from typing import Any
 
 from ..._bedrock.reply import read_reply
 from ..._bedrock.request import Question
-from ..._bedrock.target import Request, Target
+from ..._bedrock.target import ModelRequest, Target
 from ..._bedrock.view import WHOLE
 from ..._drivers.model import ModelTurn
 from ..._loop import Loop
@@ -25,7 +25,7 @@ class JobRecords:
         self._operation = self.target.connection.client.meta.service_model.operation_model("Converse")
         self._serializer, self._parser = create_serializer("rest-json"), create_parser("rest-json")
 
-    def request(self, content: Content) -> Request:
+    def request(self, content: Content) -> ModelRequest:
         target = Target(self._route)  # It remembers one conversation, so each row has its own.
         plan = target.first_plan(WHOLE)
         plan = plan._replace(family=plan.family._replace(cache=None))  # Jobs have no prompt caching.

@@ -20,7 +20,7 @@ MAX_OWNER_LENGTH = 2048
 
 
 @dataclass(frozen=True)
-class Request:
+class RunArguments:
     """The fields are those of `RunOptions`, and one for callers who may not choose a new session's name."""
 
     input: Content | None = None
@@ -84,10 +84,9 @@ def check_edits(setup: Setup, state: State, decisions: Mapping[str, Decision]) -
                 owner = owner and owner.children.get(name)
             try:
                 if owner:
-                    owner.toolbox.find(call.name).validate(decision.input)
+                    owner.toolbox.find(call.name).read(decision.input)
             except BadCall as error:
-                problem = str(error).partition(" It did not run.")[0]
-                raise UsageError(f"The edit was not accepted, and the call still waits. {problem}") from None
+                raise UsageError(f"The edit was not accepted, and the call still waits. {error}") from None
 
 
 def _is_name(value: object) -> bool:
