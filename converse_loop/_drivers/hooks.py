@@ -52,7 +52,7 @@ class Hooks:
     def prepare(self, call: Call) -> Steps[Prepared]:
         outcome: Outcome = "invalid"
         try:
-            tool, arguments = yield from self._scheduler.finish(partial(self._validate, call))
+            tool, arguments = yield from self._validate(call)
             outcome = "refused"
             arguments = yield from self._before_tool(call, tool, arguments)
         except OutOfTime:
@@ -68,11 +68,12 @@ class Hooks:
 
     def bind(self, call: Call) -> Steps[tuple[Tool, Arguments]]:
         """The tool and the arguments of a prepared call. One that an earlier run prepared is validated afresh."""
-        return self._validated.pop(call.id, None) or (yield from self._scheduler.finish(partial(self._validate, call)))
+        return self._validated.pop(call.id, None) or (yield from self._validate(call))
 
-    def _validate(self, call: Call) -> tuple[Tool, Arguments]:
+    def _validate(self, call: Call) -> Steps[tuple[Tool, Arguments]]:
         tool = self._find(call.name)
-        return tool, tool.validate(call.input)
+        arguments = tool.plain_arguments(call.input)
+        return tool, arguments or (yield from self._scheduler.finish(partial(tool.validate, call.input)))
 
     def _find(self, name: str) -> Tool:
         """Raises BadCall."""

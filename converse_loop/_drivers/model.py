@@ -88,7 +88,8 @@ class Model:
         while True:
             try:
                 if not experiment:
-                    experiment = yield from self._scheduler.finish(self._watched(self._begin, question))
+                    begin, needs_client = self._watched(self._begin, question), self._current not in self._targets
+                    experiment = yield from self._scheduler.finish(begin, blocks=needs_client)
                 return (yield from self._attempt(experiment.target, experiment.request, span))
             except Exception as raised:
                 if raised is not self._failure:  # The deadline, or the consumer's own error.

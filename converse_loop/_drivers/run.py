@@ -110,7 +110,8 @@ class Run:
                 span.set_usage(self.result.usage, self.result.stop_reason)
 
     def _work(self, span: Span) -> Steps[None]:
-        keeper, request = self._keeper, (yield from self.scheduler.finish(self._given.for_core))
+        keeper, may_name_files = self._keeper, not isinstance(self._given.input, str | None)
+        request = yield from self.scheduler.finish(self._given.for_core, blocks=may_name_files)
         is_stored = keeper.records.is_stored
         if not is_stored:
             request = self._take_up_pause(request)
@@ -128,7 +129,7 @@ class Run:
                 yield from runner.run(own_turns_only=not is_stored)
         except OutOfTime:
             keeper.state = transitions.interrupt(keeper.state, "deadline", resumable=is_stored)
-        yield from self.scheduler.finish(partial(self._close, runner.answers))
+        yield from self.scheduler.finish(partial(self._close, runner.answers), blocks=is_stored)
         yield from keeper.report()
 
     def _open_session(self, request: opening.Request, runner: Runner) -> list[Event]:

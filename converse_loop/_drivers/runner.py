@@ -80,7 +80,8 @@ class Runner:
             case RunTools(calls):
                 yield from self._calls.run(calls)
             case CheckAnswer(text):
-                keeper.state = yield from self._scheduler.finish(partial(self.answers.check_text, keeper.state, text))
+                check = partial(self.answers.check_text, keeper.state, text)
+                keeper.state = yield from self._scheduler.finish(check, blocks=self._setup.output is not None)
             case Stop(reason):
                 keeper.state = transitions.stop(keeper.state, reason, self._rules)
             case Exceed(error):

@@ -72,9 +72,12 @@ class Scheduler:
         if (left := self.deadline.left()) is not None and left <= seconds:
             raise OutOfTime
 
-    def finish(self, work: Callable[[], T]) -> Steps[T]:
-        """Do short blocking work, to its end whatever happens meanwhile: it may be writing to the store."""
-        if self.event_loop is None:
+    def finish(self, work: Callable[[], T], *, blocks: bool = True) -> Steps[T]:
+        """Do short blocking work, to its end whatever happens meanwhile: it may be writing to the store.
+
+        Where it is known not to block this time, an event loop is spared the trip to another thread.
+        """
+        if self.event_loop is None or not blocks:
             return work()
         try:
             future = spawn(work)

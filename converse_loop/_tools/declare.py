@@ -160,9 +160,8 @@ class Tool:
     def read(self, input: Any) -> Arguments:
         """Raises BadCall. A bug in a user's validator is raised as it is."""
         assert self.signature
-        values = self.signature.exact_values(input)
-        if values is not None and (self._given is None or self._given.plainly_takes(input)):
-            return Arguments(values, dict(input))
+        if arguments := self.plain_arguments(input):
+            return arguments
         try:
             if not isinstance(input, dict):
                 raise BadCall("they are malformed, and must be one JSON object")
@@ -173,6 +172,13 @@ class Tool:
             return self._respelt(self._checked(given), coerced(given, self.signature.root))
         except (BadCall, RecursionError) as error:
             raise BadCall(f"Invalid arguments for {self.name}: {error}.") from None
+
+    def plain_arguments(self, input: Any) -> Arguments | None:
+        """What `read` gives, if the input is so plain that no validator has to run."""
+        values = self.signature.exact_values(input) if self.signature else None
+        if values is None or (self._given and not self._given.plainly_takes(input)):
+            return None
+        return Arguments(values, dict(input))
 
     def with_real_names(self, input: Any) -> Any:
         """The input, for a caller who runs the tool itself and knows nothing of the names that stood in."""
