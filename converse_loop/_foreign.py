@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from ._json import compact
 from ._messages import Message, Part, parts_of
 from .errors import UsageError
 
@@ -55,9 +56,10 @@ def to_converse_parts(parts: Iterable[Part]) -> list[Part]:
             converted.append(part)
             continue
         if "type" in part:
-            converted.append(_typed(part))
+            converted.append(_with_text(_typed(part)))
         else:  # Converse takes one member in a part.
-            converted += [{key: value} for key, value in part.items() if key not in ("cachePoint", "cache_control")]
+            kinds = (kind for kind in part if kind not in ("cachePoint", "cache_control"))
+            converted += [_with_text({kind: part[kind]}) for kind in kinds]
         converted += cache_point_of(part)
     return converted
 
@@ -72,7 +74,13 @@ def cache_point_of(item: Mapping[str, Any]) -> list[Part]:
 
 
 def _is_converse(part: Part) -> bool:
-    return len(part) < 2 and "type" not in part
+    return len(part) < 2 and "type" not in part and isinstance(part.get("text", ""), str)
+
+
+def _with_text(part: Part) -> Part:
+    """A number or a dict that was given as text becomes its JSON."""
+    text = part.get("text", "")
+    return part if isinstance(text, str) else {"text": "" if text is None else compact(text)}
 
 
 def _typed(part: Part) -> Part:

@@ -81,7 +81,7 @@ def _check_parts(loop: Loop[Any], prompt: Any) -> None:
     try:
         target.check(messages := to_messages(prompt))
         for message in messages:
-            text_of(parts_of(message))  # A request would mend a text that is no string, but a session reads it too.
+            text_of(parts_of(message))  # A session reads it too, for its title.
     except (ParamValidationError, TypeError, AttributeError, LookupError) as error:
         place = re.search(r"messages\[\d+\](\.\w+|\[\d+\])*", str(error))  # The rest of it quotes the prompt.
         raise UsageError(

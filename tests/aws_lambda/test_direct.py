@@ -111,7 +111,7 @@ def test_a_bad_event_is_a_usage_error(memory, event):
 @pytest.mark.parametrize(
     ("prompt", "place"),
     [
-        ([{"text": ["SECRET"]}], "malformed"),
+        ([{"citationsContent": {"content": ["SECRET"]}}], "malformed"),
         (["What?", {"picture": "SECRET"}], "content[1]"),
         ([{"image": {"format": "png", "source": "SECRET"}}], "image.source"),
         ([{"image": {"format": "bmp", "source": {"bytes": "AAAA"}}}], "file"),

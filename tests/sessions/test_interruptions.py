@@ -98,6 +98,12 @@ def test_a_malformed_prompt_does_not_wedge_the_session(memory, part):
     assert shop.run("Again", session="s").text == "Heard: Again"
 
 
+@pytest.mark.parametrize(("part", "heard"), [({"text": 0}, "0"), ({"type": "text", "text": {"a": 1}}, '{"a":1}')])
+def test_a_first_prompt_whose_text_is_no_string_goes_as_json(memory, part, heard):
+    assert Shop(memory).run([part], session="s").text == f"Heard: {heard}"
+    assert [info.title for info in memory.list()] == [heard]
+
+
 def test_resuming_needs_a_session_that_exists(store):
     with pytest.raises(UsageError, match="no such session"):
         Shop(store).run(session="s")
