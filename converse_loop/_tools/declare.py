@@ -118,8 +118,6 @@ class Tool:
             if self.options.timeout is not None and not self.options.timeout > 0:
                 raise ValueError("its timeout must be above 0 seconds")
             if function:
-                if not unbound and is_unbound(function):
-                    raise ValueError("it is a method without an instance")
                 self.signature = signature_of(function, unbound=unbound)
             if self.signature and not spec:
                 description = self.options.description or self.signature.description

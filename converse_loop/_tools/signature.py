@@ -13,7 +13,7 @@ from .._startup import loading
 from ..errors import BadCall
 from . import simple
 from .context import ToolContext
-from .functions import annotation_of, fixed_keywords, innermost, parameters_of, read_docstring
+from .functions import annotation_of, fixed_keywords, innermost, is_unbound, parameters_of, read_docstring
 from .names import OtherNames, aliases_in, with_legal_names
 from .schema import Schema, inline, object_root
 
@@ -22,6 +22,8 @@ class Signature:
     """Raises ValueError, with a clause that says why, for a function that cannot be a tool."""
 
     def __init__(self, function: Callable[..., Any], *, unbound: bool = False) -> None:
+        if not unbound and is_unbound(function):
+            raise ValueError("it is a method without an instance")
         if inspect.isasyncgenfunction(innermost(function)):
             raise ValueError("it is an async generator. Return a list instead")
         fixed = set(fixed_keywords(function))

@@ -32,9 +32,9 @@ def compare(label, results, key, *, table=SPEED, best=min, charted=False):
     return Row(table, label, cells, charted=charted)
 
 
-def each_contender(options, name, rounds, **arguments):
+def each_contender(options, name, rounds, extra=(), **arguments):
     with serving("timing"):
-        return sample(options, lambda contender: trial(name, contender=contender, **arguments), rounds)
+        return sample(options, lambda contender: trial(name, contender=contender, **arguments), rounds, extra)
 
 
 def start(options):
@@ -52,8 +52,11 @@ def start(options):
 def turns(options):
     """CPU per model call, in conversations of 3 and of 100."""
     for length, times in ((3, 50), (100, 1)):
-        results = each_contender(options, "trials.conversations", 3, turns=length, times=times)
+        results = each_contender(options, "trials.conversations", 3, ["course"], turns=length, times=times)
         yield compare(f"CPU per turn at {length} turns, ms", results, "cpu_ms_per_turn", charted=True)
+        if "course" in results:
+            label = f"The same, with `chat` and `run_tools`, at {length}"
+            yield compare(label, results | {"ours": results["course"]}, "cpu_ms_per_turn")
 
 
 def streaming(options):
