@@ -58,7 +58,7 @@ def _transcript(journal: JournalReader, row_id: str) -> Iterator[str]:
     for call in result.pending:
         yield f"waiting: --approve {call.id} runs {call.name} {compact(call.input)}"
     ending = "running" if is_under_way else result.stop_reason
-    spent = Outcome(row_id, result, earlier_charges=state.run.earlier_charges)
+    spent = Outcome(row_id, result, _earlier_charges=state.run.earlier_charges)
     yield f"[{ending}; {result.model or 'no model'}; {spending(spent.usage['totalTokens'], spent.cost)}]"
 
 

@@ -66,6 +66,7 @@ class Model:
     ) -> None:
         self._routes, self._scheduler, self._stream, self._gate = routes, scheduler, stream, gate
         self._targets: dict[int, Target] = {}
+        self._begun: set[int] = set()
         self._current = self._last_answered = 0
         self._failure: Exception | None = None
         self._in_flight: _InFlight | None = None
@@ -88,8 +89,10 @@ class Model:
         while True:
             try:
                 if not experiment:
-                    begin, needs_client = self._watched(self._begin, question), self._current not in self._targets
-                    experiment = yield from self._scheduler.finish(begin, blocks=needs_client)
+                    # A route's first request may make a client, and reads the whole history.
+                    begin, is_first = self._watched(self._begin, question), self._current not in self._begun
+                    experiment = yield from self._scheduler.finish(begin, blocks=is_first)
+                    self._begun.add(self._current)
                 return (yield from self._attempt(experiment.target, experiment.request, span))
             except Exception as raised:
                 if raised is not self._failure:  # The deadline, or the consumer's own error.

@@ -36,6 +36,7 @@ from .tracing import Span
 from .waiting import Steps, relay, soonest, uninterrupted
 
 UNANSWERED = "It stopped before it had an answer ({reason}). What it did stands."
+_QUICK_TO_CHECK = 10_000  # Characters of an answer, which is searched for a call written as text.
 
 
 class Runner:
@@ -81,7 +82,8 @@ class Runner:
                 yield from self._calls.run(calls)
             case CheckAnswer(text):
                 check = partial(self.answers.check_text, keeper.state, text)
-                keeper.state = yield from self._scheduler.finish(check, blocks=self._setup.output is not None)
+                may_take_long = self._setup.output is not None or len(text) > _QUICK_TO_CHECK
+                keeper.state = yield from self._scheduler.finish(check, blocks=may_take_long)
             case Stop(reason):
                 keeper.state = transitions.stop(keeper.state, reason, self._rules)
             case Exceed(error):

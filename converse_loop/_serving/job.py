@@ -2,6 +2,7 @@
 
 import re
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +10,8 @@ from .._bedrock.advice import words_of
 from .._bedrock.failures import is_refusal
 from .._drivers.run import Run
 from .._loop import Loop, complete
-from .._media import Content
+from .._media import MEDIA, Content, to_messages
+from .._messages import kinds_in, parts_of, reply_end
 from .._options import RunOptions
 from .._result import Result
 from ..errors import ConverseLoopError, LimitExceeded
@@ -59,10 +61,16 @@ class Job:
 
         A request goes without any other file that is refused. With no prompt, the job goes on with a stored one.
         """
-        if isinstance(self.prompt, str) or isinstance(error, ConverseLoopError) or not is_refusal(error):
+        if isinstance(error, ConverseLoopError) or not is_refusal(error):
             return None
-        if not re.search(_ABOUT_A_FILE, words := words_of(error)):
+        if not (re.search(_ABOUT_A_FILE, words := words_of(error)) and self._has_unanswered_file(error)):
             return None
         causes = (cause for pattern, cause in _CAUSES.items() if re.search(pattern, words))
         cause = next(causes, "it is damaged, or is not in the format that it claims")
         return f"The model refused an attached file: {cause}. Send a new message, with another file or none."
+
+    def _has_unanswered_file(self, error: Exception) -> bool:
+        with suppress(Exception):  # The store may be failing too.
+            messages = to_messages(self.prompt) or vars(error)["result"].messages
+            return any(kinds_in(parts_of(message)) & set(MEDIA) for message in messages[reply_end(messages) :])
+        return False

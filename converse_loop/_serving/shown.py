@@ -73,8 +73,9 @@ class Shown:
         return [public for part in parts if (public := _public(part, self._setup.output is not None))]
 
     def _is_a_call(self, text: str) -> bool:
-        """A call that the model wrote out as text has its arguments in it."""
-        return written_as_call(text, self._setup.toolbox.tools)
+        """A call that the model wrote out as text has its arguments in it. A typed answer may name a tool too."""
+        output = self._setup.output
+        return written_as_call(text, self._setup.toolbox.tools) and not (output and output.resembles(text))
 
 
 def listed(info: SessionInfo) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from .._messages import CORRECTION
 from ..errors import BadCall, UsageError
 from .arguments import decoded
 from .names import with_legal_names
-from .schema import Schema, inline, object_root, strict
+from .schema import Schema, inline, may_be_object, object_root, strict
 from .signature import validate
 
 if TYPE_CHECKING:
@@ -85,6 +85,12 @@ class Output:
         except (ValueError, TypeError):  # The second is for half of a surrogate pair.
             return None
         return None if answer == {} else self._unwrapped(answer)
+
+    def resembles(self, text: str) -> bool:
+        """Whether the text is a JSON object with no field that an answer could not have. Nothing is validated."""
+        answer = self.partial(text)
+        is_object = isinstance(answer, dict) and may_be_object(self._schema)
+        return is_object and answer.keys() <= self._schema.get("properties", answer).keys()
 
     def dump(self, value: Any) -> Any:
         """A validated answer as JSON for `restore`, and for nothing else. It never raises."""

@@ -118,16 +118,22 @@ class Ledger:
         """Whether it may have run a side effect."""
         return stored.attempt.may_act and stored.state is not None and effects_to(stored.state, 0, self._rules) > 0
 
-    def with_earlier_charges(self, outcome: Outcome, history: list[Stored]) -> Outcome:
+    def with_earlier_charges(self, row: Row, outcome: Outcome, history: list[Stored]) -> Outcome:
         """Add what the row cost before its result's run: in the same session, and in its others of this batch."""
-        sessions = [each.attempt.session for each in history if self._is_this_batch(each)]
+        sessions = [each.attempt.session for each in history if self._is_billed_to(row, each)]
         earlier: list[Charge] = []
         for session in filter(None, dict.fromkeys([*sessions, outcome.session])):
-            with suppress(SessionError):  # The row has its outcome, whatever has become of the store.
+            with suppress(Exception):  # The row has its outcome, whatever has become of the store.
                 if state := _format.load(partial(self.store.read, session)):
                     is_the_results = session == outcome.session and outcome.result
                     earlier += state.run.earlier_charges if is_the_results else state.prompt_charges
-        return replace(outcome, earlier_charges=earlier)
+        return replace(outcome, _earlier_charges=earlier)
+
+    def _is_billed_to(self, row: Row, stored: Stored) -> bool:
+        """Rows without ids can be in each other's histories. An attempt goes to the one whose session it would be."""
+        attempt = stored.attempt
+        is_same_row = attempt.cells_key == row.cells_key if self._sees_columns else attempt.key == row.key
+        return self._is_this_batch(stored) and (row.has_id or is_same_row)
 
     # Deciding.
 

@@ -32,7 +32,7 @@ class Outcome:
     """The input's columns."""
     source: str | None = None
     """In a batch that uses jobs: "job" if one gave the whole answer, and otherwise "on demand"."""
-    earlier_charges: Sequence[_usage.Charge] = field(default=(), repr=False)
+    _earlier_charges: Sequence[_usage.Charge] = field(default=(), repr=False)
 
     @property
     def done(self) -> bool:
@@ -41,16 +41,16 @@ class Outcome:
     @property
     def usage(self) -> dict[str, int]:
         """All the row's tokens, through its approvals and retries. `result` has only those of the latest run."""
-        earlier = _usage.summed(list(self.earlier_charges))
+        earlier = _usage.summed(list(self._earlier_charges))
         return {name: count + earlier[name] for name, count in (self.result or _NOTHING).usage.items()}
 
     @property
     def cost(self) -> float | None:
         """`usage` in US dollars. None if no model has answered, or a price is unknown."""
         result = self.result or _NOTHING
-        if not (result.model or self.earlier_charges):
+        if not (result.model or self._earlier_charges):
             return None
-        earlier = _usage.cost(self.earlier_charges)
+        earlier = _usage.cost(self._earlier_charges)
         return None if earlier is None or result.cost is None else earlier + result.cost
 
     @property

@@ -52,7 +52,7 @@ class _SendersLedger(Ledger):
 
 
 def refuse_repeats(store: SessionStore, batch: str, rows: Input) -> None:
-    """Raise WouldRepeat, with the counts, if workers would refuse some of these rows."""
+    """Raise WouldRepeat, with the counts, if a worker that has side effects would refuse some of these rows."""
     ledger = _SendersLedger(store, batch)
 
     def repeats(row: Row) -> bool:
@@ -60,7 +60,7 @@ def refuse_repeats(store: SessionStore, batch: str, rows: Input) -> None:
 
     found = Survey(repeats=sum(in_order(repeats, rows, _CONCURRENCY)))
     if refusal := found.refusal(rows.total or 0, (), "their prompt or the batch's name"):
-        raise refusal
+        raise WouldRepeat(f"{refusal} If this queue's loop has no side effects, just leave out --table.")
 
 
 def send(sqs: Any, queue_url: str, messages: Iterable[str]) -> Iterator[int]:

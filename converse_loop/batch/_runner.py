@@ -44,7 +44,7 @@ class RowRunner:
                 ended = outcome(self._go_on(row, stored, timeout), session=session)
         except Exception as error:
             ended = outcome(getattr(error, "result", None), error, session)
-        return self.ledger.with_earlier_charges(ended, history) if self.ledger and history else ended
+        return self.ledger.with_earlier_charges(row, ended, history) if self.ledger and history else ended
 
     def stored(self, row: Row, otherwise: BatchStopped) -> Outcome:
         """What has become of the row so far. Nothing is run."""
@@ -60,7 +60,7 @@ class RowRunner:
                 ended = outcome(self.loop.read(session), None if chosen.outcome else otherwise, session)
         except WouldRepeat as error:
             ended = outcome(None, error)
-        return self.ledger.with_earlier_charges(ended, history)
+        return self.ledger.with_earlier_charges(row, ended, history)
 
     def _go_on(self, row: Row, stored: Stored, timeout: float | None) -> Result[Any]:
         attempt, state = stored.attempt, stored.state

@@ -289,3 +289,27 @@ def test_keep_done_takes_no_answer_from_other_work_on_the_table(cli, send, queue
         send(*arguments)
         queue.drain(handler)
     assert (cli(*COLLECT, *french).status, answers()) == (0, [("1", "French a")])
+
+
+def test_an_answer_is_published_though_its_earlier_cost_cannot_be_read(cli, send, queue, bedrock):
+    failures = []
+
+    class Throttled(DynamoDBSessions):
+        def read(self, session, prefix):
+            if failures:
+                raise failures.pop()
+            return super().read(session, prefix)
+
+    def answer(_):
+        failures.append(RuntimeError("Throttled"))
+        return "Done."
+
+    handler = make_handler(Loop(sessions=Throttled("sessions")))
+    bedrock.script(error("ValidationException", "Not now."), answer)
+    write_rows(["a"])
+    send()
+    messages = queue.receive()
+    for _ in range(2):
+        queue.deliver(handler, messages)
+    assert not failures
+    assert cli("collect", "in.jsonl", "-o", "out.jsonl", "--table", "sessions").status == 0

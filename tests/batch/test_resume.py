@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from converse_loop import Loop, get_current_datetime
 from converse_loop.batch import run_batch
 from converse_loop.sessions import SessionBusy, SQLiteSessions
 from converse_loop.testing import call, delay, error, reply
@@ -252,3 +253,13 @@ def test_a_rows_cost_is_all_that_it_has_cost(cli, bedrock, replies, first, then)
             before["cost"] / before["usage"]["totalTokens"]
         )
     assert row["done"]
+
+
+@pytest.mark.parametrize("tools", [[], [get_current_datetime]])
+@pytest.mark.parametrize(("template", "more"), [("{a}", [{"a": "x", "b": "z"}]), ("{b}", [])])
+def test_rows_without_ids_add_up_to_the_bill(bedrock, tools, template, more):
+    bedrock.respond(billed("Done."))
+    rows = [{"a": "x", "b": "y"}, {"a": "y", "b": "x"}]
+    list(run_batch(Loop(tools=tools), rows, template="{a}", journal="journal"))
+    outcomes = run_batch(Loop(tools=tools), more + rows, template=template, journal="journal")
+    assert sum(outcome.usage["totalTokens"] for outcome in outcomes) == 100 * len(bedrock.requests)

@@ -200,6 +200,23 @@ def test_a_calculated_formula_gives_its_value_even_if_that_is_zero_or_empty(cli)
     assert answers() == [("1", "0||false|7")]
 
 
+def test_a_zero_beside_other_results_is_a_result(cli):
+    with xlsxwriter.Workbook("in.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write(0, 0, "due")
+        for row, value in enumerate([4, 0, 2], 1):
+            sheet.write_formula(row, 0, "=Z1", None, value)
+    cli("batch", "in.xlsx", "-o", "out.jsonl", "--template", "{due}")
+    assert [row["text"] for row in output()] == ["4", "0", "2"]
+
+
+@pytest.mark.parametrize("save", [with_openpyxl, with_xlsxwriter])
+def test_a_formula_that_is_filled_down_past_the_data_makes_no_rows(cli, save):
+    save([["prompt", "length"], ["Ann", "=LEN(B3)"], [None, "=LEN(B4)"], [None, "=LEN(B5)"]])
+    assert cli("batch", "in.xlsx", "-o", "out.jsonl").status == 0
+    assert answers() == [("1", "Ann")]
+
+
 @pytest.mark.parametrize("header", [["prompt", "id"], ["prompt", "prompt"]])
 def test_an_error_value_is_no_id_and_is_not_joined_into_a_prompt(cli, header):
     with_openpyxl([header, ["a", "#REF!"], ["b", "#N/A"], ["c", 1]])

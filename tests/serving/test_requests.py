@@ -3,6 +3,7 @@
 import logging
 
 import pytest
+from pydantic import BaseModel
 
 from converse_loop import Loop
 from converse_loop.errors import UsageError
@@ -178,6 +179,27 @@ def test_no_file_is_blamed_for_another_refusal(front, memory, words, files, stat
     bedrock.respond(error("ValidationException", words))
     body = {"prompt": "Read it", "attachments": [attachment("a.png", PNG)] * files}
     assert front(Loop(client=bedrock.client(), sessions=memory)).post(body).status == status
+
+
+def test_no_file_is_blamed_when_an_approval_is_refused(front, memory):
+    shop = Shop(memory, approval=True)
+    shop.bedrock.script(call("refund", order="A1"))
+    shop.bedrock.respond(error("ValidationException", "Validation Error"))
+    client = front(shop.loop, can_approve=lambda caller: True)
+    paused = client.post({"prompt": "Refund this", "attachments": [attachment("a.png", PNG)]})
+    assert client.post({"session": paused["session"], "approvals": {paused["pending"][0]["id"]: True}}).status == 500
+
+
+def test_a_typed_answer_that_names_a_tool_stays_in_the_history(front, memory):
+    class Advice(BaseModel):
+        tool: str
+        input: str
+
+    shop, answer = Shop(memory), '{"tool":"refund","input":"A1"}'
+    shop.bedrock.script(answer)
+    client = front(shop.loop.replace(output=Advice))
+    assert client.post({"prompt": "What next?", "session": "s"})["done"]
+    assert client.get("/sessions/s")["messages"][-1] == assistant(answer)
 
 
 WRITTEN = 'Let me do that. {"name": "refund", "parameters": {"order": "SECRET"}}'

@@ -1,6 +1,7 @@
 """The formulas of an xlsx sheet that no spreadsheet has calculated. calamine reads them as empty, or as 0.
 
-openpyxl saves a formula with no value. XlsxWriter saves it with 0, and marks the workbook to be calculated on opening.
+openpyxl saves a formula with no value. XlsxWriter saves it with 0, unless it is given the result, and marks the
+workbook to be calculated on opening.
 """
 
 import posixpath
@@ -15,6 +16,7 @@ from xlsxwriter.utility import xl_cell_to_rowcol
 
 _BOOK, _RELATIONS = "xl/workbook.xml", "xl/_rels/workbook.xml.rels"
 _FORMULA = re.compile(rb"<(\w+:)?f[\s>/]")
+_NONE, _ZERO, _OTHER = "none", "zero", "other"
 
 
 def uncalculated(file: IO[bytes], sheet: str) -> dict[int, list[int]]:
@@ -25,20 +27,26 @@ def uncalculated(file: IO[bytes], sheet: str) -> dict[int, list[int]]:
     book = fromstring(archive.read(_BOOK))
     xml = archive.read(_path_of(sheet, book, fromstring(archive.read(_RELATIONS))))
     awaits_calculation = any(each.get("fullCalcOnLoad") in ("1", "true") for each in book.iterfind("{*}calcPr"))
-    placeholders = ("", "0") if awaits_calculation else ("",)
+    results = [
+        (row, column, _result_of(cell))
+        for row, column, cell in (_cells(xml) if _FORMULA.search(xml) else ())
+        if cell.find("{*}f") is not None
+    ]
+    # Beside other results, a 0 was written as one too.
+    zero_is_a_placeholder = awaits_calculation and all(result in (_NONE, _ZERO) for _, _, result in results)
     found: dict[int, list[int]] = {}
-    for row, column, cell in _cells(xml) if _FORMULA.search(xml) else ():
-        if cell.find("{*}f") is not None and _has_no_result(cell, placeholders):
+    for row, column, result in results:
+        if result == _NONE or (result == _ZERO and zero_is_a_placeholder):
             found.setdefault(row, []).append(column)
     return found
 
 
-def _has_no_result(cell: Element, placeholders: tuple[str, ...]) -> bool:
+def _result_of(cell: Element) -> str:
     """A result of another type than a number was put there on purpose, even if it is empty text or FALSE."""
     value = cell.findtext("{*}v")
     if value is None:
-        return cell.find("{*}is") is None
-    return cell.get("t", "n") == "n" and value in placeholders
+        return _NONE if cell.find("{*}is") is None else _OTHER
+    return {"": _NONE, "0": _ZERO}.get(value, _OTHER) if cell.get("t", "n") == "n" else _OTHER
 
 
 def _path_of(sheet: str, book: Element, relations: Element) -> str:

@@ -114,5 +114,7 @@ def _checked(records: Iterable[Record], sheet: str, used: Collection[str], notes
                 noted.add(name)
             elif folded(name) in used:
                 problem = problem or f"cell {cell.place} ({name!r}) holds the error {cell}. Correct it or empty it."
+        if errors and all(cell in ("", None, _UNCALCULATED) for cell in record.cells.values()):
+            continue  # A formula that was filled down past the data.
         texts = {name: str(cell) for name, cell in errors.items()}
         yield Record({**record.cells, **texts}, record.line, problem) if errors else record
