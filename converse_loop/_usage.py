@@ -7,6 +7,8 @@ from typing import Any, TypedDict
 from .errors import MissingExtra, SetupError
 
 COUNTS = ("inputTokens", "outputTokens", "cacheReadInputTokens", "cacheWriteInputTokens")
+OFFLINE = "offline"
+"""The model that is charged under `--offline`."""
 _LONG_WRITES = "cacheWrite1hInputTokens"
 # Some prices rise past a context size. Calls are summed only while they stay below every such step.
 _FLAT_PRICE_TOKENS = 100_000

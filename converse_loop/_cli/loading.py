@@ -14,6 +14,7 @@ from typing import Any, cast
 from .._loop import Loop
 from .._tools.clock import get_current_datetime
 from .._tools.declare import is_declared
+from .._usage import OFFLINE
 from ..errors import UsageError
 from .terminal import Terminal
 
@@ -38,7 +39,7 @@ def load_loop(arguments: Namespace, terminal: Terminal, stack: ExitStack, *names
 
         terminal.note("Offline: no model is answering. Simple rules choose the tools, which really run.")
         bedrock = LocalBedrock(offline)
-        changes |= {"model": "offline", "family": None, "client": bedrock.client(), "fallback": (), "thinking": None}
+        changes |= {"model": OFFLINE, "family": None, "client": bedrock.client(), "fallback": (), "thinking": None}
     return loop.replace(**changes)
 
 

@@ -17,6 +17,7 @@ MAX_ATTACHMENT_BYTES = MAX_BYTES["document"]  # In base64, that is the 6 MB whic
 MAX_ATTACHMENTS, MAX_DOCUMENTS = 20, 5  # What Bedrock takes in one request.
 _MAX_NAME_CHARS = 255
 _MISSPELT = {"session_id": "session", "sessionId": "session", "requestId": "request_id", "approval": "approvals"}
+_NOT_THE_PROMPT = ("message", "messages", "text", "input", "content", "query", "question", "Prompt")
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,10 @@ def check_fields(body: Mapping[str, Any]) -> None:
         raise UsageError("'regenerate' must be true or false.")
     if body.get("prompt") is None and not body.get("attachments") and body.get("session") is None:
         raise UsageError("Send a 'prompt', or a 'session' to resume.")
+    # A reply has a "text" too, and may be sent back to resume its session.
+    would_resume = body.get("prompt") is None and not body.get("approvals") and "stop_reason" not in body
+    if would_resume and (unread := list(filter(body.get, _NOT_THE_PROMPT))):
+        raise UsageError(f"Send {unread[0]!r} as 'prompt' or, to resume the session, leave it out.")
 
 
 def attached(body: Mapping[str, Any], limit: int) -> list[Part]:

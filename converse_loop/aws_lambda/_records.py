@@ -115,7 +115,11 @@ class Delivery:
                     'Its body must be an event, such as {"prompt": "Hello"}, unless make_handler has prompt_from=.'
                 )
             return body
-        given = self.prompt_from(record)
+        try:
+            given = self.prompt_from(record)
+        except Exception as error:
+            error.add_note("It was raised by prompt_from.")
+            raise
         if isinstance(given, Mapping) and given.keys() & _ASKS:
             return {"context": record, **given}
         return None if given is None else {"context": record, "prompt": given}

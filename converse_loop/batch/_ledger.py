@@ -18,7 +18,7 @@ from .._drivers.setup import Setup
 from .._json import digest
 from .._messages import FINISHED
 from .._tools.output import ANSWER_TOOL
-from .._usage import Charge
+from .._usage import OFFLINE, Charge
 from ..errors import SessionError, UsageError, WouldRepeat
 from ..sessions import SessionStore, _format
 from ..sessions._lease import Lease
@@ -118,6 +118,11 @@ class Ledger:
         """Whether it may have run a side effect."""
         return stored.attempt.may_act and stored.state is not None and effects_to(stored.state, 0, self._rules) > 0
 
+    def was_a_trial(self, stored: Stored) -> bool:
+        """Whether its last reply came from the stand-in of `--offline`, and a real model is to answer now."""
+        charges = stored.state.prompt_charges if stored.state else ()
+        return bool(charges) and charges[-1]["model"] == OFFLINE != self._setup.routes[0].options.model
+
     def with_earlier_charges(self, row: Row, outcome: Outcome, history: list[Stored]) -> Outcome:
         """Add what the row cost before its result's run: in the same session, and in its others of this batch."""
         sessions = [each.attempt.session for each in history if self._is_billed_to(row, each)]
@@ -127,7 +132,7 @@ class Ledger:
                 if state := _format.load(partial(self.store.read, session)):
                     is_the_results = session == outcome.session and outcome.result
                     earlier += state.run.earlier_charges if is_the_results else state.prompt_charges
-        return replace(outcome, _earlier_charges=earlier)
+        return replace(outcome, _earlier_charges=[each for each in earlier if each["model"] != OFFLINE])
 
     def _is_billed_to(self, row: Row, stored: Stored) -> bool:
         """Rows without ids can be in each other's histories. An attempt goes to the one whose session it would be."""
@@ -203,7 +208,7 @@ class Ledger:
                 return each
         for each in reversed(history):
             has_answer = each.attempt.is_of_unedited(row) and each.outcome in (*FINISHED, "approval")
-            if has_answer and self._fits_output_type(each):
+            if has_answer and not self.was_a_trial(each) and self._fits_output_type(each):
                 return each
         return None
 

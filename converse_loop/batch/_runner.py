@@ -71,11 +71,11 @@ class RowRunner:
         if not state.run.finished:
             return self._complete(row, None, options, None if stored.has_reply else self.first_turn(attempt.session))
         result = self.loop.read(attempt.session)
-        assert result
+        assert result and self.ledger
         if decided := {call.id: self.approvals[call.id] for call in result.pending if call.id in self.approvals}:
             options["approvals"] = decided
-        elif attempt.is_kept and not (result.done or result.pending):
-            # It was cut after its side effect. Ask again from there, once for these settings.
+        elif attempt.is_kept and not result.pending and (not result.done or self.ledger.was_a_trial(stored)):
+            # It got no real answer after its side effect. Ask again from there, once for these settings.
             options |= {"regenerate": True, "request_id": attempt.wanted}
         else:
             return result

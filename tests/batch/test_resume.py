@@ -263,3 +263,19 @@ def test_rows_without_ids_add_up_to_the_bill(bedrock, tools, template, more):
     list(run_batch(Loop(tools=tools), rows, template="{a}", journal="journal"))
     outcomes = run_batch(Loop(tools=tools), more + rows, template=template, journal="journal")
     assert sum(outcome.usage["totalTokens"] for outcome in outcomes) == 100 * len(bedrock.requests)
+
+
+@pytest.mark.parametrize(
+    ("prompt", "way_on"), [("Hello", []), ("Hello", ["--keep-done"]), ("refund a", ["--keep-done"])]
+)
+def test_an_offline_trial_leaves_nothing_in_the_real_answers(cli, bedrock, prompt, way_on):
+    write_rows([prompt])
+    assert cli(*BATCH, "--offline").status == 0
+    acted = effects()
+    assert len(acted) == prompt.startswith("refund")
+    bedrock.script(billed("Real."))
+    for _ in range(2):
+        assert cli(*BATCH, *way_on).status == 0
+        (row,) = output()
+        assert (row["text"], row["usage"]["totalTokens"], row["cost"] > 0) == ("Real.", 100, True)
+    assert (effects(), len(bedrock.requests)) == (acted, 1)

@@ -282,3 +282,13 @@ def test_another_sites_page_can_neither_read_nor_post_with_the_users_cookies(fro
 def test_cors_takes_only_whole_origins(front, origin):
     with pytest.raises(UsageError, match="names each origin"):
         front(Loop(), cors=[origin])
+
+
+@pytest.mark.parametrize("field", ["message", "messages", "text", "input"])
+def test_a_message_under_another_name_is_refused_and_not_lost(front, memory, field):
+    client = front(Shop(memory).loop)
+    first = client.post({"prompt": "One", "session": "s"})
+    refused = client.post({field: "Two", "session": "s"})
+    assert (refused.status, f"{field!r} as 'prompt'" in refused["error"]) == (400, True)
+    assert client.post(dict(first))["text"] == "Heard: One"
+    assert client.post({"prompt": "Two", field: "Ignored", "session": "s"})["text"] == "Heard: Two"

@@ -108,6 +108,8 @@ class DynamoDBSessions(SessionStore):
             if _aws.code_of(error) in ("ConditionalCheckFailedException", "TransactionConflictException"):
                 raise busy() from None
             error.add_note(f"The sessions table {self.table!r} could not be used.")
+            if _aws.code_of(error) == "ResourceNotFoundException":
+                error.add_note("Check its name and the region, or make it with create_table().")
             raise
         lease = Lease.from_item(before or {})._replace(holder=holder, held_until=now + seconds)
         return Hold(self._table, key, holder, lease, self._ttl), bool(before)
