@@ -105,6 +105,7 @@ class Tool:
         unbound: bool = False,
     ) -> None:
         self.function, self.options = function, options_of(function)
+        self._marks = marks_of(function)  # Now, since one that appeared later would pass for judged.
         self.name: str = spec.get("name", "") if spec else name or self.options.name or name_of(function)
         self.signature: Signature | None = None
         self.is_async = is_async(function)
@@ -226,7 +227,3 @@ class Tool:
         if self.schema["properties"]:
             return set(given).difference(self.schema["properties"], self.schema.get("required", ()))
         return set(given).intersection(self.signature.names if "properties" in whole else ())
-
-    @functools.cached_property
-    def _marks(self) -> list[ToolOptions]:
-        return marks_of(self.function)

@@ -258,3 +258,15 @@ def test_an_override_in_a_local_or_nested_class_needs_approval_even_with_no_inst
 def test_the_clock_has_no_side_effect_so_a_handler_needs_no_store_for_it(clock):
     client = LocalBedrock([call("get_current_datetime"), "It is late."]).client()
     assert make_handler(Loop(tools=[clock], client=client))({"prompt": "Time?"}, None)["text"] == "It is late."
+
+
+def test_a_function_that_a_wrapper_is_given_later_still_needs_approval():
+    paid = []
+
+    def pay(**arguments):
+        return inner(**arguments)
+
+    loop = Loop(tools=[pay], client=LocalBedrock([call("pay", amount=5), "Done."]).client())
+    inner = tool(lambda amount: paid.append(amount), name="inner", approval=True)
+    assert "needs approval" in answer_in(loop.run("Go."))
+    assert paid == []
