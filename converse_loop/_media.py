@@ -44,6 +44,10 @@ def document(source: Source, *, name: str | None = None, format: str | None = No
     return {"document": {"format": found, "name": document_name(name or path.stem), "source": {"bytes": data}}}
 
 
+def is_file(part: Part) -> bool:
+    return any(kind in part for kind in MEDIA)
+
+
 def sniff(data: bytes) -> str | None:
     return match.lastgroup if (match := _MAGIC.match(data)) else None
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .._media import MEDIA
+from .._media import is_file
 from .._messages import Message, Part, is_prompt, parts_of
 from .history import says_unknown
 from .state import UNREAD, State, Summary
@@ -40,9 +40,9 @@ def _in_place_of(summary: Summary, messages: list[Message]) -> list[Message]:
         if position == summary.task:
             first += [part for part in parts_of(message) if "toolResult" not in part]
         elif is_prompt(message):
-            first += filter(_is_file, parts_of(message))
+            first += filter(is_file, parts_of(message))
         if _holds_calls_or_results(message) and position != summary.task:
-            rest.append({**message, "content": [part for part in parts_of(message) if not _is_file(part)]})
+            rest.append({**message, "content": [part for part in parts_of(message) if not is_file(part)]})
     if messages[summary.end]["role"] != "assistant":
         rest.append({"role": "assistant", "content": [{"text": "Understood."}]})
     return [{"role": "user", "content": first}, *rest]
@@ -110,7 +110,7 @@ def to_keep(state: State, start: int, end: int) -> tuple[tuple[int, ...], int | 
         message = messages[position]
         if position in state.memory.refused:
             continue
-        if position == task or (is_prompt(message) and any(map(_is_file, parts_of(message)))):
+        if position == task or (is_prompt(message) and any(map(is_file, parts_of(message)))):
             kept.add(position)
         if any(map(says_unknown, parts_of(message))):
             kept.update([position - 1, position])
@@ -125,10 +125,6 @@ def first_to_summarise(messages: list[Message]) -> int:
     return position
 
 
-def _is_file(part: Part) -> bool:
-    return any(kind in part for kind in MEDIA)
-
-
 def _holds_calls_or_results(message: Message) -> bool:
     return any("toolUse" in part or "toolResult" in part for part in parts_of(message))
 
@@ -137,7 +133,7 @@ def _weight_if_summarised(state: State, position: int) -> int:
     message = state.messages[position]
     if message is UNREAD or position in state.memory.refused:
         return 0
-    return _weight([part for part in parts_of(message) if not _is_file(part)])
+    return _weight([part for part in parts_of(message) if not is_file(part)])
 
 
 def _weight(value: Any) -> int:

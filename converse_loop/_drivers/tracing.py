@@ -19,7 +19,10 @@ class Span:
         self, tracer: Any = None, span: Any = None, *, content: bool = False, session: str | None = None
     ) -> None:
         self._tracer, self._span, self._content, self._session = tracer, span, content, session
-        self.is_recorded = bool(tracer)
+
+    @property
+    def is_recorded(self) -> bool:
+        return bool(self._tracer)
 
     @classmethod
     def root(cls, *, content: bool, session: str | None = None) -> "Span":

@@ -10,8 +10,8 @@ from .._bedrock.advice import words_of
 from .._bedrock.failures import is_refusal
 from .._drivers.run import Run
 from .._loop import Loop, complete
-from .._media import MEDIA, Content, to_messages
-from .._messages import kinds_in, parts_of, reply_end
+from .._media import Content, is_file, to_messages
+from .._messages import parts_of, reply_end
 from .._options import RunOptions
 from .._result import Result
 from ..errors import ConverseLoopError, LimitExceeded
@@ -72,5 +72,5 @@ class Job:
     def _has_unanswered_file(self, error: Exception) -> bool:
         with suppress(Exception):  # The store may be failing too.
             messages = to_messages(self.prompt) or vars(error)["result"].messages
-            return any(kinds_in(parts_of(message)) & set(MEDIA) for message in messages[reply_end(messages) :])
+            return any(is_file(part) for message in messages[reply_end(messages) :] for part in parts_of(message))
         return False

@@ -9,7 +9,7 @@ from typing import Any
 from .._bedrock.written_calls import written_as_call
 from .._json import plain
 from .._loop import Loop
-from .._media import MEDIA
+from .._media import MEDIA, is_file
 from .._messages import Message, Part, is_correction, part_text, parts_of, text_of
 from .._result import Result
 from .._tools.output import ANSWER_TOOL
@@ -91,7 +91,7 @@ def _public(part: Part, is_typed: bool) -> Part | None:
             return {"toolUse": _only(use, "toolUseId", "name")}
         case {"toolResult": result}:
             return {"toolResult": _only(result, "toolUseId", "status")}
-    if any(kind in part for kind in MEDIA):
+    if is_file(part):
         return _without_files(part)
     text = part_text(part)
     return {"text": text} if text and not is_correction(text) else None

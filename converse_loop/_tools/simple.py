@@ -14,14 +14,13 @@ from .._json import valid_text
 from .schema import Schema
 
 _LARGEST_EXACT = 2**53
-_SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean"}
 JSON_TYPES: dict[type, tuple[str, ...]] = {
     bool: ("boolean",),
     int: ("integer", "number"),
     float: ("number",),
     str: ("string",),
 }
-"""The types of JSON Schema that a scalar has."""
+"""The types of JSON Schema that a scalar has, the narrowest first."""
 
 
 def describe(parameters: Sequence[Parameter]) -> tuple[Schema, Schema] | None:
@@ -72,8 +71,8 @@ def _schemas(kind: Any) -> tuple[Schema, Schema] | None:
     origin, members = get_origin(kind), get_args(kind)
     if kind is Any:
         return {}, {"type": "any"}
-    if type(kind) is type and kind in _SCALARS:
-        return {"type": _SCALARS[kind]}, {"type": kind.__name__}
+    if type(kind) is type and kind in JSON_TYPES:
+        return {"type": JSON_TYPES[kind][0]}, {"type": kind.__name__}
     if origin is list and len(members) == 1 and (item := _schemas(members[0])):
         return {"type": "array", "items": item[0]}, {"type": "list", "items_schema": item[1]}
     if origin in (Union, UnionType) and members[1:] == (NoneType,) and (some := _schemas(members[0])):

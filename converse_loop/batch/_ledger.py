@@ -121,7 +121,8 @@ class Ledger:
     def was_a_trial(self, stored: Stored) -> bool:
         """Whether its last reply came from the stand-in of `--offline`, and a real model is to answer now."""
         charges = stored.state.prompt_charges if stored.state else ()
-        return bool(charges) and charges[-1]["model"] == OFFLINE != self._setup.routes[0].options.model
+        is_offline_now = self._setup.routes[0].options.model == OFFLINE
+        return bool(charges) and charges[-1]["model"] == OFFLINE and not is_offline_now
 
     def with_earlier_charges(self, row: Row, outcome: Outcome, history: list[Stored]) -> Outcome:
         """Add what the row cost before its result's run: in the same session, and in its others of this batch."""
