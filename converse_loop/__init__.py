@@ -1,10 +1,10 @@
 """Tool use on Amazon Bedrock's Converse API."""
 
-from ._startup import loading as _loading
+from ._aws.loading import loading as _loading
 
 with _loading():
     from . import errors, events
-    from ._approval import Approvals, Approve, Deny
+    from ._core.approvals import Approvals, Approve, Deny
     from ._course import (
         Conversation,
         add_assistant_message,
@@ -16,8 +16,8 @@ with _loading():
         text_from_message,
     )
     from ._loop import Loop
-    from ._media import Content, document, image
-    from ._messages import Message, Part, Reply
+    from ._messages.media import Content, document, image
+    from ._messages.parts import Message, Part, Reply
     from ._options import (
         AfterTool,
         BeforeTool,

@@ -10,18 +10,18 @@ from ._core.report import result_of
 from ._core.rules import Limits
 from ._core.state import State
 from ._core.steps import Stop, next_step
-from ._drivers.keeper import Keeper
-from ._drivers.model import Model, Question
-from ._drivers.runner import Runner
-from ._drivers.setup import Setup, Surroundings, plan
-from ._drivers.tracing import Span
-from ._drivers.waiting import Scheduler, Steps, block_on
 from ._loop import Loop
-from ._media import Content, to_messages, to_parts
-from ._messages import BlockedParts, Message, Part, Reply, append_reply, parts_of, stopped_by, text_of
+from ._messages.media import Content, to_messages, to_parts
+from ._messages.parts import BlockedParts, Message, Part, Reply, append_reply, parts_of, stopped_by, text_of
 from ._options import ChatOptions, ConversationOptions, System, explaining
 from ._result import Result
-from ._threads import spawn_async
+from ._run.keeper import Keeper
+from ._run.model import Model, Question
+from ._run.runner import Runner
+from ._run.setup import Setup, Surroundings, plan
+from ._run.threads import spawn_async
+from ._run.tracing import Span
+from ._run.waiting import Scheduler, Steps, block_on
 from ._tools.context import ToolContext
 from ._tools.toolbox import TOOLS, Toolbox, Tools
 from .errors import BadCall, UsageError

@@ -6,15 +6,15 @@ import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Any, Generic, TypeVar, Unpack, overload
 
-from ._drivers.arguments import RunArguments
-from ._drivers.run import BatchRow, Run, read_result
-from ._drivers.runner import UNANSWERED
-from ._drivers.setup import CHILD, Setup
-from ._drivers.waiting import block_on
-from ._json import digest
-from ._media import Content
+from ._messages.json import digest
+from ._messages.media import Content
 from ._options import LoopOptions, ReplaceOptions, RunOptions, explaining
 from ._result import Result
+from ._run.arguments import RunArguments
+from ._run.run import BatchRow, Run, read_result
+from ._run.runner import UNANSWERED
+from ._run.setup import CHILD, Setup
+from ._run.waiting import block_on
 from ._streams import AsyncStream, Stream
 from ._tools.context import ToolContext
 from ._tools.declare import tool

@@ -5,7 +5,7 @@ import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, Literal, TypeAlias, TypedDict, TypeVar
 
-from ._approval import Approvals
+from ._core.approvals import Approvals
 from ._tools.context import ToolContext
 from ._tools.toolbox import Function, Tools
 from .events import Event, ToolCall

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any, Generic, TypeVar
 
-from . import _usage
-from ._json import plain
-from ._messages import FINISHED, Message
+from ._messages import usage as _usage
+from ._messages.json import plain
+from ._messages.parts import FINISHED, Message
 from .events import ToolCall
 
 T = TypeVar("T")

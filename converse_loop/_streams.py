@@ -3,10 +3,10 @@
 from collections.abc import AsyncIterator, Iterator
 from typing import Generic, Self, TypeVar, cast
 
-from ._drivers.run import Run
-from ._drivers.waiting import drive, drive_async
 from ._result import Result
-from ._threads import collector
+from ._run.run import Run
+from ._run.threads import collector
+from ._run.waiting import drive, drive_async
 from .events import Event
 
 T = TypeVar("T")

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, Literal, TypeAlias
 
-from ._aws import code_of
-from ._json import plain
+from ._aws.clients import code_of
+from ._messages.json import plain
 
 Outcome: TypeAlias = Literal["ok", "error", "invalid", "refused", "denied", "unknown", "not_run"]
 

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from converse_loop import TOOLS
-from converse_loop._drivers import model
+from converse_loop._run import model
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")

@@ -8,8 +8,9 @@ import pytest
 from botocore.endpoint import Endpoint
 from botocore.exceptions import ClientError
 
-from converse_loop import Loop, _aws
-from converse_loop._bedrock.client import bedrock_client
+from converse_loop import Loop
+from converse_loop._aws import clients
+from converse_loop._bedrock.wire.client import bedrock_client
 from converse_loop.testing import call, error
 
 EXPIRED = error("ExpiredTokenException", "The security token included in the request is expired")
@@ -79,7 +80,7 @@ def test_keys_that_were_given_in_code_are_never_swapped_for_others(local_bedrock
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_a_child_makes_its_own_client_though_another_thread_was_making_one(local_bedrock):
     parents, making, forked = bedrock_client(), threading.Event(), threading.Event()
-    slow = _aws.SharedClient("bedrock-runtime", prepare=lambda _: (making.set(), forked.wait()))
+    slow = clients.SharedClient("bedrock-runtime", prepare=lambda _: (making.set(), forked.wait()))
     thread = threading.Thread(target=slow.current)
     thread.start()
     making.wait()

@@ -5,20 +5,20 @@ import time
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from .._messages import Message, log
-from .._usage import charge, price
+from .._messages.parts import Message, log
+from .._messages.usage import charge, price
 from ..errors import UsageError
-from .advice import advise
-from .client import Connection
 from .families import UNKNOWN_FAMILY, Family, default_model, family_of
-from .lessons import About, Lesson
-from .limits import File, within_limits
 from .options import Options
-from .parts import without
-from .prefill import Prefill, emulate_prefill
-from .repair import Transcript
-from .request import Offer, Question, Template
-from .view import WHOLE, View
+from .recovery.advice import advise
+from .recovery.lessons import About, Lesson
+from .request.limits import File, within_limits
+from .request.parts import without
+from .request.prefill import Prefill, emulate_prefill
+from .request.repair import Transcript
+from .request.template import Offer, Question, Template
+from .request.view import WHOLE, View
+from .wire.client import Connection
 
 # A longer reply can keep a connection silent past a NAT gateway's 350 seconds, so it is streamed.
 _SILENT_TOKENS = 16_384

@@ -6,8 +6,8 @@ import sys
 from collections.abc import Sequence
 from contextlib import ExitStack, redirect_stdout
 
-from .._bedrock.failures import Failure, advise, classify
-from .._messages import log
+from .._bedrock.recovery.failures import Failure, advise, classify
+from .._messages.parts import log
 from ..errors import ConverseLoopError, UsageError
 from .arguments import parser
 from .terminal import LogLines, Terminal

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from .. import _aws, _usage
+from .._aws import clients
+from .._messages import usage as _usage
 from ..batch import _queue, _survey
 from ..batch._batch import Batch, Plan, sigterm_as_ctrl_c
 from ..batch._input import Input, Reading
@@ -101,7 +102,7 @@ def send(arguments: Namespace, terminal: Terminal, stack: ExitStack) -> int:
             else:
                 yield write_message(RowMessage(name, row, approvals, choice))
 
-    sent = sum(_queue.send(_aws.SharedClient("sqs"), arguments.queue, messages()))
+    sent = sum(_queue.send(clients.SharedClient("sqs"), arguments.queue, messages()))
     terminal.note(f"Sent {sent:,} of {rows.total:,} rows as the batch {name!r}.")
     return 0 if sent == rows.total else 3
 
@@ -123,7 +124,7 @@ def collect(arguments: Namespace, terminal: Terminal, stack: ExitStack) -> int:
 
 def _wait(rows: Input, store: DynamoDBSessions, name: str, queue_url: str, progress: Progress) -> None:
     """Until each row is done, or the queue is empty. For any other row, a retry or an approval may be on its way."""
-    sqs, empty = _aws.SharedClient("sqs"), 0
+    sqs, empty = clients.SharedClient("sqs"), 0
     ended: set[int] = set()
     while empty < _EMPTY_POLLS:
         empty = empty + 1 if _queue.is_drained(sqs, queue_url) else 0

@@ -7,8 +7,8 @@ from functools import partial
 from pathlib import Path
 
 from .._core.report import result_of
-from .._json import compact
-from .._messages import Part, parts_of
+from .._messages.json import compact
+from .._messages.parts import Part, parts_of
 from ..batch import _notes
 from ..batch._journal import JournalReader
 from ..batch._ledger import session_shown_as

@@ -12,9 +12,9 @@ from types import ModuleType
 from typing import Any, cast
 
 from .._loop import Loop
+from .._messages.usage import OFFLINE
 from .._tools.clock import get_current_datetime
 from .._tools.declare import is_declared
-from .._usage import OFFLINE
 from ..errors import UsageError
 from .terminal import Terminal
 

@@ -7,8 +7,8 @@ from typing import Any, Self
 
 from tqdm import tqdm
 
-from .._json import compact
-from .._messages import log
+from .._messages.json import compact
+from .._messages.parts import log
 from ..batch._outcome import CUT, DONE, FAILED, WAITING
 from .terminal import Terminal
 

@@ -8,8 +8,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from .._json import compact
 from .._loop import Loop
+from .._messages.json import compact
 from .._result import Result
 from ..errors import LimitExceeded, UsageError
 from ..events import Event, Overflow, Retry, Summary, TextDelta, ToolCall, ToolProgress, ToolResult, TurnEnd

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from .._messages import Part, parts_of, reply_end, stopped_by
+from .._messages.parts import Part, parts_of, reply_end, stopped_by
 from ..errors import StaleApproval, UsageError
 from . import history
 from .calling import Prepared, add_prepared, leave_reply

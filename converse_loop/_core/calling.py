@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from .._messages import cut_off_notice
+from .._messages.parts import cut_off_notice
 from .calls import DENIED, NOT_RUN, UNKNOWN, Answer, Call, Described, Ending, OpenReply, Stage
 from .rules import Rules
 from .state import State, with_calls, with_charges, with_run

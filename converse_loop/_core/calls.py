@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from .._json import digest, plain
-from .._messages import DECIDED_BY, Part, result_part
-from .._usage import Charge
+from .._messages.json import digest, plain
+from .._messages.parts import DECIDED_BY, Part, result_part
+from .._messages.usage import Charge
 from ..events import Outcome, ToolCall
 from .rules import UNDECLARED, Traits
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from .._messages import Message, Part, calls_in, parts_of, stopped_by
+from .._messages.parts import Message, Part, calls_in, parts_of, stopped_by
 from .calls import DENIED, NEW_MESSAGE, NOT_RUN, Decision, Described
 from .rules import Rules
 from .state import State

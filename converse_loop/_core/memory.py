@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from .._media import is_file
-from .._messages import Message, Part, is_prompt, parts_of
+from .._messages.media import is_file
+from .._messages.parts import Message, Part, is_prompt, parts_of
 from .history import says_unknown
 from .state import UNREAD, State, Summary
 

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from .._json import digest
-from .._messages import FINISHED, Message, is_prompt, reply_end
+from .._messages.json import digest
+from .._messages.parts import FINISHED, Message, is_prompt, reply_end
 from ..errors import LimitExceeded, NoSuchSession, RequestConflict, StaleApproval, UsageError
 from . import deciding, history
 from .calling import end_interrupted_calls, leave_reply

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from .._messages import Message, text_of
+from .._messages.parts import Message, text_of
 from .._result import Result
 from .calling import leave_reply
 from .state import State, with_run

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from .._json import digest
-from .._messages import Message, Part, calls_in, is_prompt, parts_of, text_of
-from .._usage import Charge, add_charge
+from .._messages.json import digest
+from .._messages.parts import Message, Part, calls_in, is_prompt, parts_of, text_of
+from .._messages.usage import Charge, add_charge
 from .calls import Answer, Call, Described, OpenReply
 
 UNREAD: Message = {"role": "user", "content": []}

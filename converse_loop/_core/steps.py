@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
-from .. import _usage, errors
-from .._messages import FINISHED, text_of
+from .. import errors
+from .._messages import usage as _usage
+from .._messages.parts import FINISHED, text_of
 from . import memory
 from .calling import is_counted
 from .calls import Call, OpenReply, Stage

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from .._messages import CORRECTION, Message, Reply, append_reply, cut_off_notice
-from .._usage import Charge, total_tokens
+from .._messages.parts import CORRECTION, Message, Reply, append_reply, cut_off_notice
+from .._messages.usage import Charge, total_tokens
 from . import memory
 from .calling import end_all, end_interrupted_calls, leave_reply
 from .calls import Answer, Ending, OpenReply

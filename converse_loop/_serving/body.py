@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from .._approval import Approve, Deny
-from .._media import DOCUMENT_FORMATS, MAX_BYTES, document, image, sniff
-from .._messages import Part
+from .._core.approvals import Approve, Deny
+from .._messages.media import DOCUMENT_FORMATS, MAX_BYTES, document, image, sniff
+from .._messages.parts import Part
 from ..errors import UsageError
 from .http import Refusal, too_large
 

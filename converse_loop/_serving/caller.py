@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from .._json import plain
+from .._messages.json import plain
 
 _SECRET_NAME = re.compile(
     r"(token|secret|password|credentials?|authorization|cookie|jwt|(api|access|secret).?key)$", re.I

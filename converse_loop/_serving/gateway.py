@@ -4,7 +4,7 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from .._messages import log
+from .._messages.parts import log
 from .caller import Caller
 from .http import Refusal
 

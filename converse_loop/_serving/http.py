@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from .._aws import code_of
-from .._bedrock.failures import Failure, classify
-from .._messages import log
+from .._aws.clients import code_of
+from .._bedrock.recovery.failures import Failure, classify
+from .._messages.parts import log
 from .._tools.results import private_logs
 from ..errors import LeaseLost, NoSuchSession, RequestConflict, SessionBusy, SetupError, StaleApproval, UsageError
 

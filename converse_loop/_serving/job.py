@@ -6,14 +6,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from .._bedrock.advice import words_of
-from .._bedrock.failures import is_refusal
-from .._drivers.run import Run
+from .._bedrock.recovery.advice import words_of
+from .._bedrock.recovery.failures import is_refusal
 from .._loop import Loop, complete
-from .._media import Content, is_file, to_messages
-from .._messages import parts_of, reply_end
+from .._messages.media import Content, is_file, to_messages
+from .._messages.parts import parts_of, reply_end
 from .._options import RunOptions
 from .._result import Result
+from .._run.run import Run
 from ..errors import ConverseLoopError, LimitExceeded
 from .http import Response, failure
 

@@ -7,10 +7,10 @@ from itertools import islice
 from typing import Any
 
 from .._core.rules import Asks
-from .._drivers.arguments import RunArguments
-from .._json import digest
 from .._loop import Loop
+from .._messages.json import digest
 from .._options import RunOptions
+from .._run.arguments import RunArguments
 from ..errors import SetupError, UsageError
 from ..sessions import SessionInfo, SessionStore
 from ..sessions._records import Records

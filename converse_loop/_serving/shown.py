@@ -6,11 +6,11 @@ Without details, only what is listed here gets through, so that nothing new can 
 from collections.abc import Iterator
 from typing import Any
 
-from .._bedrock.written_calls import written_as_call
-from .._json import plain
+from .._bedrock.wire.written_calls import written_as_call
 from .._loop import Loop
-from .._media import MEDIA, is_file
-from .._messages import Message, Part, is_correction, part_text, parts_of, text_of
+from .._messages.json import plain
+from .._messages.media import MEDIA, is_file
+from .._messages.parts import Message, Part, is_correction, part_text, parts_of, text_of
 from .._result import Result
 from .._tools.output import ANSWER_TOOL
 from ..events import Event, TurnEnd

@@ -6,7 +6,7 @@ import random
 from contextlib import suppress
 from typing import Any
 
-from .._aws import close_connections
+from .._aws.clients import close_connections
 from .._bedrock.target import connect
 from .._loop import Loop
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
-from .._messages import log
+from .._messages.parts import log
 from ..errors import ToolError
 from .context import ToolContext
 from .functions import annotation_of, fixed_arguments, fixed_keywords, name_of, parameters_of

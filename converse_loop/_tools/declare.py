@@ -9,8 +9,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any, NamedTuple, TypedDict, TypeVar, Unpack, overload
 
-from .._json import compact, plain, valid_text
-from .._messages import Part
+from .._messages.json import compact, plain, valid_text
+from .._messages.parts import Part
 from ..errors import BadCall, ToolDefinitionError, check_names
 from .approval import Predicate, RunningCall, refusal, unjudged_call
 from .arguments import coerced, decoded

@@ -5,8 +5,8 @@ import json
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from .._json import plain
-from .._startup import loading
+from .._aws.loading import loading
+from .._messages.json import plain
 from .names import with_legal_names
 from .schema import UNIONS, Schema, inline, object_root
 from .simple import JSON_TYPES

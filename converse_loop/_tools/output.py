@@ -5,8 +5,8 @@ import json
 import re
 from typing import TYPE_CHECKING, Any
 
-from .._json import compact
-from .._messages import CORRECTION
+from .._messages.json import compact
+from .._messages.parts import CORRECTION
 from ..errors import BadCall, UsageError
 from .arguments import decoded
 from .names import with_legal_names

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from contextvars import ContextVar
 from typing import Any
 
-from .._json import base64_text, compact, valid_text
-from .._media import DOCUMENT_FORMATS, MAX_BYTES, MEDIA, attachment, sniff
-from .._messages import Part, log, shorten
+from .._messages.json import base64_text, compact, valid_text
+from .._messages.media import DOCUMENT_FORMATS, MAX_BYTES, MEDIA, attachment, sniff
+from .._messages.parts import Part, log, shorten
 from ..errors import ToolError
 
 MAX_RESULT_CHARS = 50_000

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 from urllib.parse import unquote
 
-from .._json import plain
+from .._messages.json import plain
 from .dialects import CONSTRAINTS, NAMED_SCHEMAS, ONE_SCHEMA, SCHEMA_LISTS, modern
 
 Schema: TypeAlias = dict[str, Any]

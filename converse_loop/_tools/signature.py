@@ -8,8 +8,8 @@ from collections.abc import Callable
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from .._json import plain
-from .._startup import loading
+from .._aws.loading import loading
+from .._messages.json import plain
 from ..errors import BadCall
 from . import simple
 from .context import ToolContext

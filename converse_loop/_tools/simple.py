@@ -10,7 +10,7 @@ from inspect import Parameter
 from types import NoneType, UnionType
 from typing import Any, Union, get_args, get_origin
 
-from .._json import valid_text
+from .._messages.json import valid_text
 from .schema import Schema
 
 _LARGEST_EXACT = 2**53

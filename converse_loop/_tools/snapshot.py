@@ -27,8 +27,8 @@ from zoneinfo import ZoneInfo
 from pydantic import BaseModel
 from pydantic_core import MultiHostUrl, Url
 
-from .._json import base64_text
-from .._json.objects import attributes_of
+from .._messages.json import base64_text
+from .._messages.objects import attributes_of
 from .schema import parts_of
 
 _VERSION = 1

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
 from typing import Any, Protocol, TypeAlias
 
-from .._foreign import cache_point_of
-from .._messages import Part, log
+from .._messages.foreign import cache_point_of
+from .._messages.parts import Part, log
 from ..errors import BadCall, ToolDefinitionError
 from .clock import get_current_datetime, get_current_datetime_schema
 from .declare import Tool

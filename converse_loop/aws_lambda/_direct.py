@@ -7,12 +7,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._bedrock.target import Target
-from .._drivers.arguments import RunArguments
-from .._json import digest
 from .._loop import Loop
-from .._media import MEDIA, to_messages
-from .._messages import parts_of, text_of
+from .._messages.json import digest
+from .._messages.media import MEDIA, to_messages
+from .._messages.parts import parts_of, text_of
 from .._options import RunOptions
+from .._run.arguments import RunArguments
 from .._serving.body import attached, check_fields, decisions, decoded, prompt_with
 from .._serving.http import Refusal
 from .._serving.job import Job

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from .._json import digest
 from .._loop import Loop
+from .._messages.json import digest
 from .._serving import gateway
 from .._serving.body import MAX_ATTACHMENT_BYTES, MAX_BODY_BYTES, Sizes
 from .._serving.caller import Caller

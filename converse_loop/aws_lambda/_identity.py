@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from .._json import digest
+from .._messages.json import digest
 from ..errors import SessionBusy
 from ..sessions import SessionStore
 from ..sessions._lease import write_once

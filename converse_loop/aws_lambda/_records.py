@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
-from .._aws import code_of
+from .._aws.clients import code_of
 from .._loop import Loop
-from .._media import Content
-from .._messages import log
+from .._messages.media import Content
+from .._messages.parts import log
 from .._serving.http import report, serving_strangers
 from .._serving.job import Job
 from ..errors import RequestConflict, SessionBusy, Unfinished, UsageError

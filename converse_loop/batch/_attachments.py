@@ -5,8 +5,8 @@ import os
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
-from .._media import MAX_BYTES, document, image, sniff
-from .._messages import Part
+from .._messages.media import MAX_BYTES, document, image, sniff
+from .._messages.parts import Part
 from ..errors import UsageError
 from . import _s3
 

@@ -11,12 +11,12 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
 
-from .. import _usage
-from .._bedrock.failures import Failure, classify
+from .._bedrock.recovery.failures import Failure, classify
 from .._bedrock.target import connect
-from .._drivers.run import Run
 from .._loop import Loop
-from .._messages import log
+from .._messages import usage as _usage
+from .._messages.parts import log
+from .._run.run import Run
 from ..errors import BatchStopped, UsageError, WouldRepeat
 from ..sessions import SessionStore
 from ..sessions._lease import write_once

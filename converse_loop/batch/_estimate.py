@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from .. import _usage
-from .._bedrock.view import estimated_tokens
+from .._bedrock.request.view import estimated_tokens
 from .._loop import Loop
-from .._media import to_messages
-from .._messages import Part
+from .._messages import usage as _usage
+from .._messages.media import to_messages
+from .._messages.parts import Part
 from ._jobs.records import TIER, JobRecords
 from ._row import Row
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from sqlite3 import Connection
 from typing import Any, Self
 
-from .._threads import spawn
+from .._run.threads import spawn
 from ..errors import SessionBusy, SessionError
 from ..sessions import SessionStore
 from ..sessions._sqlite import schema

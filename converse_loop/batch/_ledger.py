@@ -13,12 +13,12 @@ from typing import cast
 
 from .._core.history import effects_to
 from .._core.rules import Traits
-from .._drivers.answers import Answers
-from .._drivers.setup import Setup
-from .._json import digest
-from .._messages import FINISHED
+from .._messages.json import digest
+from .._messages.parts import FINISHED
+from .._messages.usage import OFFLINE, Charge
+from .._run.answers import Answers
+from .._run.setup import Setup
 from .._tools.output import ANSWER_TOOL
-from .._usage import OFFLINE, Charge
 from ..errors import SessionError, UsageError, WouldRepeat
 from ..sessions import SessionStore, _format
 from ..sessions._lease import Lease

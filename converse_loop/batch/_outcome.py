@@ -4,10 +4,10 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from .. import _usage
 from .._core.report import result_of
 from .._core.state import Run, State
-from .._json import valid_text
+from .._messages import usage as _usage
+from .._messages.json import valid_text
 from .._result import Result
 from ..errors import BatchStopped
 

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from .._aws import code_of
+from .._aws.clients import code_of
 from .._loop import Loop
-from .._messages import log
+from .._messages.parts import log
 from ..errors import BatchStopped, ConverseLoopError, SessionBusy, UsageError, WouldRepeat
 from ..sessions import SessionStore
 from ..sessions._lease import Lease

@@ -5,7 +5,7 @@ from base64 import b64decode
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from .._json import base64_text, plain
+from .._messages.json import base64_text, plain
 from ..errors import UsageError
 from ._attachments import Attachment
 from ._ledger import Choice

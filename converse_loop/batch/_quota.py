@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from .. import _usage
-from .._bedrock.failures import Failure, classify
+from .._bedrock.recovery.failures import Failure, classify
+from .._bedrock.request.view import estimated_tokens
 from .._bedrock.target import ModelRequest, Target
-from .._bedrock.view import estimated_tokens
+from .._messages import usage as _usage
 from ..errors import BatchStopped
 
 WINDOW = 60.0

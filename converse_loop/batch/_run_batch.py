@@ -8,7 +8,7 @@ from typing import Any
 from weakref import WeakSet
 
 from .._loop import Loop
-from .._messages import log
+from .._messages.parts import log
 from ..errors import UsageError
 from ..sessions import SessionStore
 from ._batch import Batch, Plan, sigterm_as_ctrl_c

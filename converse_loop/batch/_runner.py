@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from .._drivers.model import Gate, ModelTurn
-from .._drivers.run import BatchRow, Run
 from .._loop import Loop, complete
 from .._options import RunOptions
 from .._result import Result
+from .._run.model import Gate, ModelTurn
+from .._run.run import BatchRow, Run
 from ..errors import BatchStopped, UsageError, WouldRepeat
 from ._attempt import Stored
 from ._ledger import Ledger

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import IO, Any
 
-from .._aws import SharedClient, code_of
+from .._aws.clients import SharedClient, code_of
 from ..errors import UsageError
 
 _s3 = SharedClient("s3")

@@ -3,9 +3,9 @@
 import os
 from typing import Any
 
-from .._drivers.setup import Setup
-from .._json import digest
 from .._loop import Loop
+from .._messages.json import digest
+from .._run.setup import Setup
 from .._tools.clock import get_current_datetime
 
 

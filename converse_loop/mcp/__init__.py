@@ -5,9 +5,9 @@ import re
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeAlias
 
-from .._json import digest
-from .._messages import log
-from .._threads import spawn
+from .._messages.json import digest
+from .._messages.parts import log
+from .._run.threads import spawn
 from .._tools.declare import tool
 from .._tools.names import unused
 from .._tools.schema import inline

@@ -7,8 +7,8 @@ from concurrent.futures import Future, wait
 from contextlib import asynccontextmanager, suppress
 from typing import Any, TextIO, cast
 
-from .._messages import log
-from .._threads import spawn
+from .._messages.parts import log
+from .._run.threads import spawn
 from .._tools.dialects import modern
 from .._tools.schema import inline, object_root
 from ..errors import ConverseLoopError, MissingExtra, OutcomeUnknown, ToolError

@@ -5,8 +5,8 @@ import mimetypes
 from base64 import b64decode
 from typing import Any
 
-from .._json import compact
-from .._media import DOCUMENT_FORMATS, attachment, document, sniff
+from .._messages.json import compact
+from .._messages.media import DOCUMENT_FORMATS, attachment, document, sniff
 from ..errors import ToolError
 
 # Python knows these only where the system has a table of types.

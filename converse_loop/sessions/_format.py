@@ -23,8 +23,8 @@ from typing import Any, TypeAlias
 from .._core.calls import OpenReply
 from .._core.state import UNREAD, State
 from .._core.transitions import mark_saved
-from .._json import base64_text, simplify
-from .._messages import Message, parts_of
+from .._messages.json import base64_text, simplify
+from .._messages.parts import Message, parts_of
 from ..errors import SessionError
 from . import _fields, _format_1
 from ._fields import Json

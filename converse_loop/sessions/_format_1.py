@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from .._core.calls import DENIED, Answer, Call, Decision, Ending, OpenReply, Stage
 from .._core.rules import Asks, Traits
 from .._core.state import Memory, Run, State
-from .._json import compact
-from .._messages import FINISHED, Message, Part, parts_of
+from .._messages.json import compact
+from .._messages.parts import FINISHED, Message, Part, parts_of
 from ._fields import Json
 
 # The traits of a call that had started were not stored, so those that its tool has now decide.

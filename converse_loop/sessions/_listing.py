@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
-from .._json import digest
-from .._messages import log
+from .._messages.json import digest
+from .._messages.parts import log
 from ..errors import SessionError
 from ..events import ToolCall
 from . import _format

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from .._core import history
 from .._core.opening import Opening, Past, Request
 from .._core.state import State
-from .._messages import Message
+from .._messages.parts import Message
 from . import _fields, _format
 from ._format import STATE, decode, encode
 from ._lease import Lease

@@ -8,8 +8,8 @@ from datetime import timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Protocol
 
-from .._json import digest
-from .._messages import Message
+from .._messages.json import digest
+from .._messages.parts import Message
 from ..errors import LeaseLost, SessionBusy, UsageError
 from . import _format
 

@@ -10,7 +10,7 @@ from typing import Any
 from ag_ui.core import AssistantMessage, DataSource, ResumeEntry, RunAgentInput, TextPart, UserMessage
 from pydantic import ValidationError
 
-from .._json import digest, plain
+from .._messages.json import digest, plain
 from .._serving.body import Sizes, parse_object
 from .._serving.http import Refusal, too_large
 from ..errors import UsageError

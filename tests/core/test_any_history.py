@@ -17,7 +17,7 @@ from converse_loop._core.report import result_of
 from converse_loop._core.rules import Asks, Limits, Rules, Traits
 from converse_loop._core.state import UNREAD, State
 from converse_loop._core.steps import Ask, CheckAnswer, Exceed, Prepare, RunTools, Skip, Stop, Summarise, next_step
-from converse_loop._json import digest
+from converse_loop._messages.json import digest
 from converse_loop.errors import UsageError
 from converse_loop.sessions import SessionStore
 from converse_loop.sessions._records import Records

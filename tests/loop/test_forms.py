@@ -7,7 +7,7 @@ import pytest
 from pydantic import BaseModel
 
 from converse_loop import add_user_message, chat
-from converse_loop._bedrock.written_calls import written_as_call
+from converse_loop._bedrock.wire.written_calls import written_as_call
 from converse_loop.errors import UsageError
 from converse_loop.events import Overflow, ReasoningDelta, TextDelta
 from converse_loop.testing import call, raw, reply

@@ -9,7 +9,7 @@ from botocore.config import Config
 from botocore.exceptions import ClientError, ReadTimeoutError
 
 from converse_loop import Loop
-from converse_loop._bedrock.failures import advise
+from converse_loop._bedrock.recovery.failures import advise
 from converse_loop.errors import BadReply
 from converse_loop.events import Retry
 from converse_loop.testing import call, cut, delay, drop, error, raw, reasoning
@@ -24,7 +24,7 @@ THROTTLED, DOWN = error("ThrottlingException"), error("ServiceUnavailableExcepti
 def slept(monkeypatch):
     """The real delays between attempts, noted and not waited for."""
     seconds = []
-    monkeypatch.setattr("converse_loop._drivers.model.FIRST_DELAY", 0.25)
+    monkeypatch.setattr("converse_loop._run.model.FIRST_DELAY", 0.25)
     monkeypatch.setattr(time, "sleep", seconds.append)
     return seconds
 

@@ -9,7 +9,8 @@ import anyio
 import pytest
 from pydantic import BaseModel, field_validator
 
-from converse_loop import Loop, ToolContext, _threads, run_conversation, run_tools, tool
+from converse_loop import Loop, ToolContext, run_conversation, run_tools, tool
+from converse_loop._run import threads
 from converse_loop.errors import LeaseLost, OutcomeUnknown, SessionBusy, SessionError, StaleApproval
 from converse_loop.events import ToolCall, ToolProgress, ToolResult
 from converse_loop.sessions import SQLiteSessions
@@ -397,7 +398,7 @@ def test_a_run_that_can_start_no_thread_leaves_no_lease_and_no_unknown_outcome(m
     shop = Shop(memory, timeout=60)
     shop.run("Hello", session="warm")
     with monkeypatch.context() as patch:
-        patch.setattr(_threads._pool, "_claim_idle", lambda: False)
+        patch.setattr(threads._pool, "_claim_idle", lambda: False)
         patch.setattr(threading.Thread, "start", refuse)
         with pytest.raises(RuntimeError, match="new thread"):
             shop.run("Refund it", session="s")

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 from typing import Any, NamedTuple
 
-from ..._json import compact, plain
+from ..._messages.json import compact, plain
 
 SEPARATOR = ", "
 """Between the cells of columns that have the same name."""

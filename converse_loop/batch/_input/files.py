@@ -13,7 +13,7 @@ from contextlib import ExitStack
 from pathlib import PurePosixPath
 from typing import IO
 
-from ..._media import sniff
+from ..._messages.media import sniff
 from ...errors import UsageError
 from .. import _s3
 from .cells import Record

@@ -4,7 +4,7 @@ import os
 from collections.abc import Collection, Iterator
 from pathlib import Path, PurePosixPath
 
-from ..._media import DOCUMENT_FORMATS
+from ..._messages.media import DOCUMENT_FORMATS
 from .. import _s3
 from .cells import Record
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
 
-from ..._json import digest
-from ..._media import to_messages
+from ..._messages.json import digest
+from ..._messages.media import to_messages
 from ...errors import UsageError
 from .._row import Row
 from .cells import folded, text_of

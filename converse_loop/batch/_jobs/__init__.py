@@ -13,11 +13,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO, Any, Self
 
-from ... import _usage
-from ..._aws import SharedClient, code_of
-from ..._drivers.model import ModelTurn
+from ..._aws.clients import SharedClient, code_of
 from ..._loop import Loop
+from ..._messages import usage as _usage
 from ..._result import Result
+from ..._run.model import ModelTurn
 from ...errors import BatchStopped, UsageError
 from .. import _notes, _s3
 from .._journal import Journal, JournalReader

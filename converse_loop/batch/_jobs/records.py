@@ -3,14 +3,14 @@
 import json
 from typing import Any
 
-from ..._bedrock.reply import read_reply
-from ..._bedrock.request import Question
+from ..._bedrock.request.template import Question
+from ..._bedrock.request.view import WHOLE
 from ..._bedrock.target import ModelRequest, Target
-from ..._bedrock.view import WHOLE
-from ..._drivers.model import ModelTurn
+from ..._bedrock.wire.reply import read_reply
 from ..._loop import Loop
-from ..._media import Content, to_messages
-from ..._usage import charge
+from ..._messages.media import Content, to_messages
+from ..._messages.usage import charge
+from ..._run.model import ModelTurn
 
 TIER = "batch"
 

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
-from ..._json import digest
+from ..._messages.json import digest
 from ...errors import UsageError
 from .. import _notes, _s3
 from .._journal import Journal

@@ -15,8 +15,8 @@ from itertools import islice
 from pathlib import PurePosixPath
 from typing import IO, Any, TypeAlias
 
-from ..._json import plain, valid_text
-from ..._messages import log
+from ..._messages.json import plain, valid_text
+from ..._messages.parts import log
 from ...errors import MissingExtra, UsageError
 from .._input.cells import text_of
 from .table import Table

@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ..._json import digest
+from ..._messages.json import digest
 from .. import _format
 from .._listing import Found, filing_of, fingerprint
 from .._store import ANONYMOUS, LAST_CHARACTER

@@ -9,8 +9,8 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
-from ... import _aws
-from ..._messages import log
+from ..._aws import clients
+from ..._messages.parts import log
 from ...errors import SessionBusy, UsageError
 from .._format import STATE
 from .._listing import Found, SessionInfo, describe, read_info
@@ -38,7 +38,7 @@ class DynamoDBSessions(SessionStore):
             raise UsageError("client is boto3.client('dynamodb'), and not a resource.")
         self.table: str = getattr(table, "name", table)
         self._ttl = seconds_of(ttl)
-        self._client = client or _aws.SharedClient(
+        self._client = client or clients.SharedClient(
             "dynamodb",
             connect_timeout=2,
             read_timeout=5,
@@ -50,7 +50,7 @@ class DynamoDBSessions(SessionStore):
         self._may_have_unindexed = True
 
     def prepare(self) -> None:
-        if isinstance(self._client, _aws.SharedClient):
+        if isinstance(self._client, clients.SharedClient):
             self._client.current()
 
     def create_table(self) -> None:
@@ -105,10 +105,10 @@ class DynamoDBSessions(SessionStore):
                 ReturnValues="ALL_OLD",
             ).get("Attributes")
         except Exception as error:
-            if _aws.code_of(error) in ("ConditionalCheckFailedException", "TransactionConflictException"):
+            if clients.code_of(error) in ("ConditionalCheckFailedException", "TransactionConflictException"):
                 raise busy() from None
             error.add_note(f"The sessions table {self.table!r} could not be used.")
-            if _aws.code_of(error) == "ResourceNotFoundException":
+            if clients.code_of(error) == "ResourceNotFoundException":
                 error.add_note("Check its name and the region, or make it with create_table().")
             raise
         lease = Lease.from_item(before or {})._replace(holder=holder, held_until=now + seconds)
@@ -202,7 +202,7 @@ class DynamoDBSessions(SessionStore):
                 found = True
                 yield Found(key)
         except Exception as error:
-            if _aws.code_of(error) != "AccessDeniedException":
+            if clients.code_of(error) != "AccessDeniedException":
                 raise
             log.info("Without dynamodb:Scan, sessions of version 0.1.0 are listed only after reindex()")
         self._may_have_unindexed = found

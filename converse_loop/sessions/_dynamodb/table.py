@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
-from ... import _aws
+from ..._aws import clients
 from .._store import lost
 
 Item: TypeAlias = dict[str, Any]
@@ -73,14 +73,14 @@ def _persist(request: Callable[[], object]) -> None:
             reasons = _cancellation_reasons(error)
             if "ConditionalCheckFailed" in reasons:
                 raise lost() from None
-            passing = "ValidationError" not in reasons if reasons else _aws.code_of(error) in _THROTTLED
+            passing = "ValidationError" not in reasons if reasons else clients.code_of(error) in _THROTTLED
             if not passing or attempt == _TRIES or time.monotonic() > deadline:
                 raise
         time.sleep(min(0.02 * 2**attempt, 2) * random.SystemRandom().uniform(0.5, 1))
 
 
 def _cancellation_reasons(error: Any) -> set[str]:
-    if _aws.code_of(error) != "TransactionCanceledException":
+    if clients.code_of(error) != "TransactionCanceledException":
         return set()
     return {reason.get("Code") for reason in error.response.get("CancellationReasons", ())} or {"Unknown"}
 

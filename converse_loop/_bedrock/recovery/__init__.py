@@ -1,0 +1,1 @@
+"""What a failed model call means, and what to try next."""

@@ -1,0 +1,1 @@
+"""From a history and options to a request that this family accepts."""

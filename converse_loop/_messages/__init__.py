@@ -1,0 +1,1 @@
+"""Converse's messages and parts, and the plain values that every layer shares."""

@@ -1,0 +1,109 @@
+"""Prompts as people give them (strings, paths, bytes) turned into Converse parts."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from ..errors import UsageError
+from .foreign import to_converse_message, to_converse_parts
+from .parts import Message, Part
+
+Source: TypeAlias = str | os.PathLike[str] | bytes
+Content: TypeAlias = str | Sequence[Source | Mapping[str, Any]]
+
+MEDIA = ("image", "document", "video", "audio")
+MAX_BYTES = {"image": 3_932_160, "document": 4_718_592}  # Bedrock's 3.75 MB and 4.5 MB.
+DOCUMENT_FORMATS = ("pdf", "csv", "doc", "docx", "xls", "xlsx", "html", "txt", "md")
+_SPELLINGS = {"htm": "html", "markdown": "md", "json": "txt", "log": "txt", "tsv": "txt"}
+_MAGIC = re.compile(
+    rb"(?P<png>\x89PNG)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a)|(?P<webp>RIFF.{4}WEBP)|(?P<pdf>%PDF-)", re.S
+)
+
+
+def image(source: Source) -> Part:
+    """An image part, for a prompt or a tool's result, from a path or from PNG, JPEG, GIF or WebP bytes."""
+    data = _read(source, "image")
+    if (found := sniff(data)) in (None, "pdf"):
+        raise UsageError(f"{_label(source)} is not a PNG, JPEG, GIF or WebP image.")
+    return {"image": {"format": found, "source": {"bytes": data}}}
+
+
+def document(source: Source, *, name: str | None = None, format: str | None = None) -> Part:
+    """A document part, for a prompt or a tool's result. The format comes from the content, the name or the path."""
+    data = _read(source, "document")
+    path = Path("document" if isinstance(source, bytes) else source)
+    found = format or sniff(data) or (path.suffix or Path(name or "").suffix)[1:]
+    found = _SPELLINGS.get(found.lower(), found.lower())
+    if found not in DOCUMENT_FORMATS:
+        raise UsageError(
+            f"{_label(source)} is in no document format that Bedrock reads. "
+            f"Use document(..., format=...) with one of: {', '.join(DOCUMENT_FORMATS)}."
+        )
+    return {"document": {"format": found, "name": document_name(name or path.stem), "source": {"bytes": data}}}
+
+
+def is_file(part: Part) -> bool:
+    return any(kind in part for kind in MEDIA)
+
+
+def sniff(data: bytes) -> str | None:
+    return match.lastgroup if (match := _MAGIC.match(data)) else None
+
+
+def attachment(source: os.PathLike[str] | bytes) -> Part:
+    """An image or a document, whichever the content is."""
+    if isinstance(source, bytes):
+        head = source
+    else:
+        with open(source, "rb") as file:
+            head = file.read(16)
+    return document(source) if sniff(head) in (None, "pdf") else image(source)
+
+
+def document_name(name: str) -> str:
+    """The nearest name that Bedrock accepts, with room left for a number."""
+    return re.sub(r"[^A-Za-z0-9()\[\]-]+", " ", name)[:180].strip() or "document"
+
+
+def to_parts(content: Content) -> list[Part]:
+    items = _to_dicts(content)
+    return items if any("role" in item for item in items) else to_converse_parts(items)
+
+
+def to_messages(content: Content | None) -> list[Message]:
+    """A new list of messages, from a prompt or from a history. Anthropic's and OpenAI's forms are converted."""
+    items = [] if content is None else to_parts(content)
+    if not any("role" in item for item in items):
+        return [{"role": "user", "content": items}] if items else []
+    return [to_converse_message(position, item) for position, item in enumerate(items)]
+
+
+def _to_dicts(content: Content) -> list[dict[str, Any]]:
+    if isinstance(content, str | bytes | os.PathLike | Mapping):
+        content = [content]
+    if not isinstance(content, Sequence):
+        raise UsageError(f"Content is a string or a list of parts, not {type(content).__name__}.")
+    return [_to_part(item) for item in content]
+
+
+def _to_part(item: Any) -> Part:
+    if isinstance(item, dict):
+        return item
+    if isinstance(item, str):
+        return {"text": item}
+    if isinstance(item, bytes | os.PathLike):
+        return attachment(item)
+    raise UsageError(f"A part is a string, a dict, a Path or bytes, not {type(item).__name__}.")
+
+
+def _read(source: Source, kind: str) -> bytes:
+    size = len(source) if isinstance(source, bytes) else os.path.getsize(source)
+    if not 0 < size <= MAX_BYTES[kind]:
+        raise UsageError(f"{_label(source)} has {size:,} bytes. Bedrock takes 1 to {MAX_BYTES[kind]:,} per {kind}.")
+    return source if isinstance(source, bytes) else Path(source).read_bytes()
+
+
+def _label(source: Source) -> str:
+    return "The data" if isinstance(source, bytes) else repr(os.fspath(source))

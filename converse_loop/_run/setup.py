@@ -1,0 +1,183 @@
+"""A loop's arguments, checked once, and what a run shares with the loops that it uses as tools."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from .._bedrock.options import Options
+from .._bedrock.request.template import Offer
+from .._bedrock.target import Route, require_prices, routes
+from .._core.rules import Asks, Limits, Rules, Traits
+from .._options import AfterTool, BeforeTool, LoopOptions
+from .._tools.declare import Tool
+from .._tools.functions import is_async, layers
+from .._tools.output import ANSWER_TOOL, Output
+from .._tools.results import MAX_RESULT_CHARS
+from .._tools.toolbox import Toolbox
+from ..errors import ToolDefinitionError, UsageError
+from ..sessions._store import SessionStore, complete
+from .model import Gate
+from .recall import recall_spec
+from .waiting import Listener, Scheduler
+
+MAX_PARALLEL_CALLS = 32
+CHILD = "__converse_loop_setup__"
+"""The attribute by which a function from `Loop.as_tool` leads to its loop."""
+_READS = Traits(read_only=True, idempotent=True)
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What every run of one loop shares."""
+
+    routes: list[Route]
+    toolbox: Toolbox
+    limits: Limits
+    output: Output | None = None
+    sessions: SessionStore | None = None
+    on_event: Listener | None = None
+    before_tool: BeforeTool | None = None
+    after_tool: AfterTool | None = None
+    error_details: bool = False
+    max_result_chars: int = MAX_RESULT_CHARS
+    max_parallel_calls: int = MAX_PARALLEL_CALLS
+    trace_content: bool = False
+    recall: str | None = None
+    """The name of the recall tool."""
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> Setup:
+        """From the arguments of `Loop`."""
+        rest = dict(given)
+        toolbox = _toolbox(rest)
+        kind = rest.pop("output", None)
+        output = None if kind is None else Output(kind)
+        if output and ANSWER_TOOL in toolbox.tools:
+            raise ToolDefinitionError(f"With output=, the name {ANSWER_TOOL!r} is taken. Rename that tool.")
+        limits = Limits(**{item.name: rest.pop(item.name) for item in fields(Limits) if item.name in rest})
+        as_given = ("on_event", "before_tool", "after_tool", "error_details", "trace_content", "max_parallel_calls")
+        own = {name: rest.pop(name) for name in as_given if name in rest}
+        own["max_result_chars"] = rest.pop("max_result_chars", MAX_RESULT_CHARS) or sys.maxsize
+        sessions = rest.pop("sessions", None)
+        if isinstance(sessions, str | os.PathLike):
+            raise UsageError("sessions is a store, such as SQLiteSessions(path) or DynamoDBSessions(table).")
+        recall = "recall"
+        while recall in toolbox.tools:
+            recall += "_earlier"
+        found = plan(rest, toolbox, output, recall)
+        return cls(
+            found, toolbox, limits, output, None if sessions is None else complete(sessions), recall=recall, **own
+        )
+
+    def __post_init__(self) -> None:
+        check_listener(self.on_event)
+        for name in self.children:
+            if self.toolbox.tools[name].options.timeout is not None:
+                raise ToolDefinitionError(
+                    f"{name!r} is a loop, so it takes no timeout. It has the run's, and its limits."
+                )
+        for name, hook in (("before_tool", self.before_tool), ("after_tool", self.after_tool)):
+            if not (hook is None or callable(hook)):
+                raise UsageError(f"{name} is one function, not {type(hook).__name__}.")
+        if not (isinstance(self.max_parallel_calls, int) and self.max_parallel_calls > 0):
+            raise UsageError(f"max_parallel_calls is a whole number above 0, not {self.max_parallel_calls!r}.")
+
+    @cached_property
+    def children(self) -> dict[str, Setup]:
+        """The loops among the tools."""
+        return {name: child for name, tool in self.toolbox.tools.items() if (child := _child_of(tool))}
+
+    @cached_property
+    def forbids_tools(self) -> bool:
+        return bool(self.routes) and "none" in self.routes[0].options.choice
+
+    @cached_property
+    def rules(self) -> Rules:
+        tools = self.toolbox.tools
+        traits = {name: _traits(tool, is_loop=name in self.children) for name, tool in tools.items()}
+        if self.recall:
+            traits[self.recall] = _READS
+        if self.output:
+            traits[ANSWER_TOOL] = _READS
+        defaults = {name: _defaults(tool) for name, tool in tools.items()}
+        return Rules(self.limits, traits, defaults, ANSWER_TOOL if self.output else None)
+
+    def require_prices(self) -> None:
+        """Raise unless a cost budget can be kept."""
+        require_prices(self.routes)
+        for child in self.children.values():
+            child.require_prices()
+
+
+class Surroundings(NamedTuple):
+    """What a run hands down to the loops that it uses as tools."""
+
+    scheduler: Scheduler
+    context: Any = None
+    approved_contexts: Mapping[str, Any] = {}
+    """By call id: what an approver gave in place of `context`."""
+    session: str | None = None
+    row: Mapping[str, Any] | None = None
+    gate: Gate | None = None
+    is_streamed: bool = False
+    listener: Listener | None = None
+    """For events that cannot wait to be yielded."""
+    on_events: tuple[Listener | None, ...] = ()
+    """The listeners of this run and of the loops above."""
+    after_tools: tuple[AfterTool, ...] = ()
+    """Those of the loops above. They share a store and listeners with this one, so their redaction holds here too."""
+
+
+def check_listener(on_event: object) -> None:
+    if is_async(on_event):
+        raise TypeError("on_event is a plain function. To await as events arrive, use astream.")
+
+
+def plan(given: Mapping[str, Any], toolbox: Toolbox, output: Output | None = None, recall: str = "") -> list[Route]:
+    """Check the options of a request, and pair them with what the model is offered."""
+    options = Options.parse(given, [*LoopOptions.__annotations__, "output"] if recall else ["text_editor"])
+    if (forced := options.choice.get("tool")) and forced.get("name") not in (*toolbox.tools, output and ANSWER_TOOL):
+        raise UsageError(f"tool_choice names {forced.get('name')!r}, which is not among the tools.")
+    offer = Offer(
+        toolbox.entries,
+        answer_tool=output.spec if output else None,
+        answer_schema=output.native if output else None,
+        recall=recall_spec(recall) if recall else None,
+    )
+    return routes(options, offer)
+
+
+def _toolbox(given: dict[str, Any]) -> Toolbox:
+    """This takes its options out of `given`."""
+    tools, registry, editor = given.pop("tools", ()), given.pop("registry", None), given.pop("text_editor", None)
+    toolbox = tools if isinstance(tools, Toolbox) else Toolbox(tools or (), registry, given.get("toolConfig"), editor)
+    if missing := [name for name, tool in toolbox.tools.items() if tool.function is None]:
+        raise ToolDefinitionError(f"The schema {missing[0]!r} has no function. Add TOOLS[{missing[0]!r}] = ...")
+    return toolbox
+
+
+def _child_of(tool: Tool) -> Setup | None:
+    """A user's decorator around it has to run, so then it is an ordinary tool."""
+    child = getattr(tool.function, CHILD, None)
+    if not isinstance(child, Setup):
+        return None
+    packages = (getattr(layer, "__globals__", {}).get("__package__") or "" for layer in layers(tool.function))
+    return child if all(package.partition(".")[0] == "converse_loop" for package in packages) else None
+
+
+def _traits(tool: Tool, *, is_loop: bool) -> Traits:
+    options = tool.options
+    asks = Asks.NEVER
+    if options.approval:
+        asks = Asks.SOMETIMES if callable(options.approval) else Asks.ALWAYS
+    return Traits(bool(options.read_only), bool(options.idempotent or options.read_only), asks, is_loop)
+
+
+def _defaults(tool: Tool) -> dict[str, Any]:
+    properties = tool.schema["properties"].items()
+    return {name: schema["default"] for name, schema in properties if isinstance(schema, dict) and "default" in schema}
