@@ -8,7 +8,6 @@ import weakref
 from collections.abc import Mapping
 from contextlib import suppress
 
-from .._threads import spawn
 from ..errors import LeaseLost, SessionBusy, SessionError
 from ._store import SessionStore
 
@@ -121,7 +120,7 @@ class _Renewer:
                 lease.renew_at = float("inf")  # Until this renewal has ended.
                 wait = min(wait, _SHORTEST)
                 try:
-                    spawn(lease.renew)
+                    threading.Thread(target=lease.renew, name="converse-loop-lease", daemon=True).start()
                 except RuntimeError:  # No thread can start.
                     lease.renew()
             elif lease:
