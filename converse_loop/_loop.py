@@ -78,22 +78,22 @@ class Loop(Generic[T]):
     @explaining(RunOptions, on_event="Called with each event of this run.")
     def run(self, input: Content | None = None, **options: Unpack[RunOptions]) -> Result[T]:
         """Run to the end. `input` is a string, a list of parts or a list of messages, and is not modified."""
-        return complete(self.start(input, options))
+        return complete(start(self, input, options))
 
     async def arun(self, input: Content | None = None, **options: Unpack[RunOptions]) -> Result[T]:
         """`run`, without blocking the event loop. If it is cancelled, a side effect under way is finished first."""
-        async with AsyncStream[T](self.start(input, options)) as events:
+        async with AsyncStream[T](start(self, input, options)) as events:
             async for _ in events:
                 pass
         return events.result
 
     def stream(self, input: Content | None = None, **options: Unpack[RunOptions]) -> Stream[T]:
         """`run`, as a context manager that gives the events as they happen."""
-        return Stream(self.start(input, options, stream=True))
+        return Stream(start(self, input, options, stream=True))
 
     def astream(self, input: Content | None = None, **options: Unpack[RunOptions]) -> AsyncStream[T]:
         """`stream`, for `async with` and `async for`."""
-        return AsyncStream(self.start(input, options, stream=True))
+        return AsyncStream(start(self, input, options, stream=True))
 
     def read(self, session: str, owner: str | None = None) -> Result[T] | None:
         """A session's latest result, finished or not, or None if there is no such session. It runs nothing."""
@@ -119,30 +119,28 @@ class Loop(Generic[T]):
         read_only, idempotent = all(each.read_only for each in traits), all(each.idempotent for each in traits)
         return tool(ask, name=name, description=description, read_only=read_only, idempotent=idempotent)
 
-    # For the ways in: the command, the handler, the web app and batches.
 
-    @property
-    def setup(self) -> Setup:
-        """The loop's arguments, checked. This is for converse_loop's own use."""
-        return self._setup
+def setup_of(loop: Loop[Any]) -> Setup:
+    return loop._setup  # noqa: SLF001
 
-    def start(
-        self,
-        input: Content | None,
-        options: RunOptions,
-        *,
-        stream: bool = False,
-        row: BatchRow | None = None,
-        must_exist: bool = False,
-    ) -> Run:
-        """A run that has not begun. This is for converse_loop's own use."""
-        check_names(options, RunOptions.__annotations__)
-        given = RunArguments(input, must_exist=must_exist, **options)
-        if (given.session or given.request_id) and self._setup.sessions is None:
-            raise UsageError(_NEEDS_STORE)
-        if given.request_id and not given.session:
-            given = dataclasses.replace(given, session=f"request/{digest(given.request_id)}")
-        return Run(self._setup, given, stream=stream, row=row)
+
+def start(
+    loop: Loop[Any],
+    input: Content | None,
+    options: RunOptions,
+    *,
+    stream: bool = False,
+    row: BatchRow | None = None,
+    must_exist: bool = False,
+) -> Run:
+    """A run that has not begun."""
+    check_names(options, RunOptions.__annotations__)
+    given = RunArguments(input, must_exist=must_exist, **options)
+    if (given.session or given.request_id) and loop.sessions is None:
+        raise UsageError(_NEEDS_STORE)
+    if given.request_id and not given.session:
+        given = dataclasses.replace(given, session=f"request/{digest(given.request_id)}")
+    return Run(setup_of(loop), given, stream=stream, row=row)
 
 
 def complete(run: Run) -> Result[Any]:

@@ -6,7 +6,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from .._loop import Loop
+from .._loop import Loop, setup_of
 from ..batch import _survey
 from ..batch._batch import Plan, ledger_for
 from ..batch._estimate import SAMPLE_ROWS, Dollars, Estimate
@@ -81,7 +81,7 @@ def _tell_cost(loop: Loop[Any], estimate: Estimate, plan: Plan, terminal: Termin
     if _could_be_a_job(loop, plan):
         terminal.answer(f"  As a job, at half the price with no caching: {_dollars(as_job, estimate)}")
         terminal.answer(f"{'A job' if as_job.usual < on_demand.usual else 'On demand'} is the cheaper.")
-    if loop.setup.toolbox.tools:
+    if setup_of(loop).toolbox.tools:
         terminal.answer("That is for one model call a row. Each turn of tool calls adds another, a little longer.")
     return None
 

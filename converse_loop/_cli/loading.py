@@ -11,7 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, cast
 
-from .._loop import Loop
+from .._loop import Loop, setup_of
 from .._messages.usage import OFFLINE
 from .._tools.clock import get_current_datetime
 from .._tools.declare import is_declared
@@ -33,7 +33,7 @@ def load_loop(arguments: Namespace, terminal: Terminal, stack: ExitStack, *names
 
         address = server if server.startswith(("http://", "https://")) else shlex.split(server)
         tools = stack.enter_context(mcp_tools(address, trust_hints=arguments.trust_mcp))
-        changes["tools"] = changes.get("tools", loop.setup.toolbox).with_more(tools)
+        changes["tools"] = changes.get("tools", setup_of(loop).toolbox).with_more(tools)
     if arguments.offline:
         from ..testing import LocalBedrock, offline
 

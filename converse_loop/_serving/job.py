@@ -8,7 +8,7 @@ from typing import Any
 
 from .._bedrock.recovery.advice import words_of
 from .._bedrock.recovery.failures import is_refusal
-from .._loop import Loop, complete
+from .._loop import Loop, complete, start
 from .._messages.media import Content, is_file, to_messages
 from .._messages.parts import parts_of, reply_end
 from .._options import RunOptions
@@ -42,7 +42,7 @@ class Job:
         """`deadline` is on the monotonic clock."""
         options = self.options.copy()
         options["timeout"] = None if deadline is None else deadline - time.monotonic()
-        return self.loop.start(self.prompt, options, stream=stream, must_exist=self.must_exist)
+        return start(self.loop, self.prompt, options, stream=stream, must_exist=self.must_exist)
 
     def run(self, deadline: float | None) -> Result[Any]:
         """This blocks. A limit that was reached is a result like any other."""

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any
 
 from .._core.rules import Asks
-from .._loop import Loop
+from .._loop import Loop, setup_of
 from .._messages.json import digest
 from .._options import RunOptions
 from .._run.arguments import RunArguments
@@ -195,13 +195,13 @@ def _owner_key(caller: Caller) -> str:
 
 
 def _store_of(loop: Loop[Any]) -> SessionStore:
-    if loop.setup.sessions is None:
+    if setup_of(loop).sessions is None:
         raise Refusal(404, "This service keeps no sessions.")
-    return loop.setup.sessions
+    return setup_of(loop).sessions
 
 
 def _may_pause(loop: Loop[Any]) -> bool:
-    return any(traits.asks is not Asks.NEVER or traits.is_loop for traits in loop.setup.rules.tools.values())
+    return any(traits.asks is not Asks.NEVER or traits.is_loop for traits in setup_of(loop).rules.tools.values())
 
 
 def _new_session(caller: Caller, request_id: str | None) -> str:

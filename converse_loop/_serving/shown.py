@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from .._bedrock.wire.written_calls import written_as_call
-from .._loop import Loop
+from .._loop import Loop, setup_of
 from .._messages.json import plain
 from .._messages.media import MEDIA, is_file
 from .._messages.parts import Message, Part, is_correction, part_text, parts_of, text_of
@@ -33,7 +33,7 @@ class Shown:
     """What is seen of one loop's work."""
 
     def __init__(self, loop: Loop[Any], details: bool) -> None:
-        self._setup, self._details = loop.setup, details
+        self._setup, self._details = setup_of(loop), details
 
     def events(self, happened: Event) -> Iterator[dict[str, Any]]:
         if self._details:

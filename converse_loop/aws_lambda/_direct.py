@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._bedrock.target import Target
-from .._loop import Loop
+from .._loop import Loop, setup_of
 from .._messages.json import digest
 from .._messages.media import MEDIA, to_messages
 from .._messages.parts import parts_of, text_of
@@ -77,7 +77,7 @@ def _check_parts(loop: Loop[Any], prompt: Any) -> None:
     """The loop trusts a program's dicts to have Converse's shape, but an event's can be any JSON."""
     from botocore.exceptions import ParamValidationError
 
-    target = Target(loop.setup.routes[0])
+    target = Target(setup_of(loop).routes[0])
     try:
         target.check(messages := to_messages(prompt))
         for message in messages:

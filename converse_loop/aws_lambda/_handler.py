@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from .._loop import Loop
+from .._loop import Loop, setup_of
 from .._messages.json import digest
 from .._serving import gateway
 from .._serving.body import MAX_ATTACHMENT_BYTES, MAX_BODY_BYTES, Sizes
@@ -111,7 +111,7 @@ def _retry_id(event: LambdaEvent, context: Any) -> str | None:
 
 
 def _danger_of_repeats(loop: Loop[Any]) -> str | None:
-    names = [name for name, traits in loop.setup.rules.tools.items() if not traits.idempotent]
+    names = [name for name, traits in setup_of(loop).rules.tools.items() if not traits.idempotent]
     if loop.sessions is not None or not names:
         return None
     return (

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 from .._aws.clients import code_of
-from .._loop import Loop
+from .._loop import Loop, setup_of
 from .._messages.media import Content
 from .._messages.parts import log
 from .._serving.http import report, serving_strangers
@@ -74,7 +74,7 @@ class Delivery:
             raise
         if event is None:
             return self._earlier_job(record)
-        job, store = _direct.job_for(self.loop, event, record_id(record)), self.loop.setup.sessions
+        job, store = _direct.job_for(self.loop, event, record_id(record)), setup_of(self.loop).sessions
         names = {name: event.get(name) for name in _NAMES}
         if self.prompt_from is None or store is None or not any(names.values()):
             return job
@@ -86,7 +86,7 @@ class Delivery:
 
     def _earlier_job(self, record: Record) -> Job | None:
         """What goes on with an earlier delivery's run. Its tools may have moved the file that prompt_from reads."""
-        if (store := self.loop.setup.sessions) is None:
+        if (store := setup_of(self.loop).sessions) is None:
             return None
         names = noted_names(store, record)
         request_id = names.get("request_id") or record_id(record)

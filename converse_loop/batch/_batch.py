@@ -13,7 +13,7 @@ from typing import Any
 
 from .._bedrock.recovery.failures import Failure, classify
 from .._bedrock.target import connect
-from .._loop import Loop
+from .._loop import Loop, setup_of
 from .._messages import usage as _usage
 from .._messages.parts import log
 from .._run.run import Run
@@ -58,20 +58,20 @@ class Plan:
             raise UsageError(f"concurrency is from 1 to {MAX_CONCURRENCY}, not {self.concurrency}.")
         if any(value is not None and value <= 0 for value in (*vars(self.allowance).values(), self.limit)):
             raise UsageError("Rate limits, budgets and --limit must be above 0.")
-        connect(loop.setup.routes)
+        connect(setup_of(loop).routes)
         if self.job:
             check_for_jobs(loop, self.allowance)
-        if self.allowance.cost_budget is not None or loop.setup.limits.cost_budget is not None:
-            loop.setup.require_prices()
+        if self.allowance.cost_budget is not None or setup_of(loop).limits.cost_budget is not None:
+            setup_of(loop).require_prices()
 
 
 def ledger_for(loop: Loop[Any], store: _notes.Readable, choice: Choice) -> Ledger:
     return Ledger(
         store,
         settings_of(loop),
-        loop.setup,
+        setup_of(loop),
         choice,
-        sees_columns=bool(loop.setup.toolbox.tools),
+        sees_columns=bool(setup_of(loop).toolbox.tools),
         format_1_scope=format_1_settings_of(loop) if _notes.read_note(store, _notes.FORMAT_1_OUTPUT) else None,
     )
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from .._bedrock.request.view import estimated_tokens
-from .._loop import Loop
+from .._loop import Loop, setup_of
 from .._messages import usage as _usage
 from .._messages.media import to_messages
 from .._messages.parts import Part
@@ -38,7 +38,7 @@ class Estimate:
         sizes = list(map(_tokens, sample))
         self.own_tokens = round(sum(sizes) / max(len(sizes), 1))
         self.own_tokens += estimated_tokens(request.params.get("outputConfig", ""))
-        may_cache = family.cache and loop.setup.routes[0].options.cache
+        may_cache = family.cache and setup_of(loop).routes[0].options.cache
         self.is_cached = bool(may_cache) and self.shared_tokens >= family.cache_minimum
 
     def on_demand(self) -> Dollars:

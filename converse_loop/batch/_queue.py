@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from .._aws.clients import code_of
-from .._loop import Loop
+from .._loop import Loop, setup_of
 from .._messages.parts import log
 from ..errors import BatchStopped, ConverseLoopError, SessionBusy, UsageError, WouldRepeat
 from ..sessions import SessionStore
@@ -44,7 +44,7 @@ class _SendersLedger(Ledger):
     """A sender has no loop. It takes the worker's to have side effects, and goes by those that were stored."""
 
     def __init__(self, store: SessionStore, batch: str) -> None:
-        super().__init__(store, batch, Loop[Any]().setup, Choice(), batch=batch)
+        super().__init__(store, batch, setup_of(Loop[Any]()), Choice(), batch=batch)
         self.may_act = True
 
     def has_acted(self, stored: Stored) -> bool:
@@ -115,7 +115,7 @@ def work(loop: Loop[Any], records: list[dict[str, Any]], deadline: float | None)
 
 def _run(loop: Loop[Any], store: SessionStore, message: RowMessage, deadline: float | None, name: str) -> bool:
     """False if it must come again."""
-    ledger = Ledger(store, message.batch, loop.setup, message.choice, batch=message.batch)
+    ledger = Ledger(store, message.batch, setup_of(loop), message.choice, batch=message.batch)
     timeout = None if deadline is None else deadline - time.monotonic()
     outcome = RowRunner(loop, ledger, message.approvals).run(message.row, timeout)
     if outcome.result and outcome.result.stop_reason == "deadline":

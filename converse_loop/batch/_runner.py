@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from .._loop import Loop, complete
+from .._loop import Loop, complete, start
 from .._options import RunOptions
 from .._result import Result
 from .._run.model import Gate, ModelTurn
@@ -83,6 +83,6 @@ class RowRunner:
 
     def _complete(self, row: Row, prompt: Any, options: RunOptions, turn: ModelTurn | None = None) -> Result[Any]:
         columns = dict(row.columns)  # What a tool does to its own copy stays out of the output.
-        run = self.loop.start(prompt, {**options, "context": self.context}, row=BatchRow(columns, self.gate, turn))
+        run = start(self.loop, prompt, {**options, "context": self.context}, row=BatchRow(columns, self.gate, turn))
         self.on_start(run)
         return complete(run)

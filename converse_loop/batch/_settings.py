@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from .._loop import Loop
+from .._loop import Loop, setup_of
 from .._messages.json import digest
 from .._run.setup import Setup
 from .._tools.clock import get_current_datetime
@@ -11,7 +11,7 @@ from .._tools.clock import get_current_datetime
 
 def settings_of(loop: Loop[Any]) -> str:
     """Limits, caching and where the request goes are not part of it."""
-    route = loop.setup.routes[0]
+    route = setup_of(loop).routes[0]
     options = route.options
     shaping = [options.system, options.max_tokens, options.temperature, options.stop_sequences, options.thinking]
     if options.thinking_budget:
@@ -30,7 +30,7 @@ def task_of(setup: Setup) -> str:
 
 def format_1_settings_of(loop: Loop[Any]) -> str:
     """When it wrote format 1, the command offered the clock to rows that were given no tool."""
-    return settings_of(loop if loop.setup.toolbox.tools else loop.replace(tools=[get_current_datetime]))
+    return settings_of(loop if setup_of(loop).toolbox.tools else loop.replace(tools=[get_current_datetime]))
 
 
 def _steady(value: Any) -> Any:

@@ -3,7 +3,7 @@
 import re
 from typing import Any, NamedTuple
 
-from ..._loop import Loop
+from ..._loop import Loop, setup_of
 from ...errors import UsageError
 from .._quota import Allowance
 from .records import JobRecords
@@ -31,7 +31,7 @@ class Job(NamedTuple):
 
 def check_for_jobs(loop: Loop[Any], allowance: Allowance) -> None:
     """Raise for a loop whose rows no job can answer."""
-    if tools := loop.setup.toolbox.tools:
+    if tools := setup_of(loop).toolbox.tools:
         raise UsageError(
             f"Bedrock's jobs take no tools, and this loop has {min(tools)!r}. Leave out the tools or --job."
         )
@@ -41,7 +41,7 @@ def check_for_jobs(loop: Loop[Any], allowance: Allowance) -> None:
     model, advice = records.target.model, "such as us.anthropic.claude-haiku-4-5-20251001-v1:0, or leave out --job."
     if not records.target.family.jobs:
         raise UsageError(f"Bedrock has no batch jobs for {model}. Choose a --model that has them, {advice}")
-    if loop.setup.output and not records.request("?").template.native:
+    if setup_of(loop).output and not records.request("?").template.native:
         raise UsageError(
             f"Bedrock's jobs take no tools, and {model} can give this typed answer only through one. Use a type that "
             f"has no recursion and no free-form dict, on a model with structured output, {advice}"

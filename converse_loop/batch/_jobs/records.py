@@ -7,7 +7,7 @@ from ..._bedrock.request.template import Question
 from ..._bedrock.request.view import WHOLE
 from ..._bedrock.target import ModelRequest, Target
 from ..._bedrock.wire.reply import read_reply
-from ..._loop import Loop
+from ..._loop import Loop, setup_of
 from ..._messages.media import Content, to_messages
 from ..._messages.usage import charge
 from ..._run.model import ModelTurn
@@ -20,7 +20,7 @@ class JobRecords:
         from botocore.parsers import create_parser
         from botocore.serialize import create_serializer
 
-        self._route = loop.setup.routes[0]
+        self._route = setup_of(loop).routes[0]
         self.target = Target(self._route)
         self._operation = self.target.connection.client.meta.service_model.operation_model("Converse")
         self._serializer, self._parser = create_serializer("rest-json"), create_parser("rest-json")
