@@ -6,11 +6,13 @@ import itertools
 import json
 import math
 from base64 import b64encode
-from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
+from collections.abc import Callable, ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
 from decimal import Decimal
-from typing import Any
+from typing import Any, TypeAlias
 
 from .objects import fields_of, is_huge_model, items_of, public_attributes
+
+Reader: TypeAlias = Callable[[Iterator[Any]], Iterator[Any]]
 
 MAX_DEPTH = 64
 MAX_ITEMS = 100_000  # Taken from an iterator, which may never end.
@@ -28,14 +30,17 @@ def base64_text(data: bytes) -> str:
     return b64encode(data).decode()
 
 
-def plain(value: Any, *, empty_keys: bool = True, limit: float = math.inf) -> Any:
-    """A copy of `value` that strict JSON can hold. It stops, with a marker, once its JSON is longer than `limit`."""
-    return _Copier(empty_keys, limit).copy(value)
+def plain(value: Any, *, empty_keys: bool = True, limit: float = math.inf, read: Reader = iter) -> Any:
+    """A copy of `value` that strict JSON can hold. It stops, with a marker, once its JSON is longer than `limit`.
+
+    Each iterator in the value is read through `read`.
+    """
+    return _Copier(empty_keys, limit, read).copy(value)
 
 
 class _Copier:
-    def __init__(self, empty_keys: bool, limit: float) -> None:
-        self._empty_keys = empty_keys
+    def __init__(self, empty_keys: bool, limit: float, read: Reader) -> None:
+        self._empty_keys, self._read = empty_keys, read
         self._room = limit
         """Counted down by no more than each piece's length in JSON."""
         self._parents: set[int] = set()
@@ -75,6 +80,8 @@ class _Copier:
         if (fields := fields_of(value)) is not None:
             return self._object(fields)
         if (items := items_of(value)) is not None:
+            if items is value and isinstance(value, Iterator):
+                items = self._read(value)
             return self._array(items if isinstance(items, list | tuple) else _first_items(items))
         if self._room < math.inf and is_huge_model(value):
             raise OverflowError("The value is too large.")
@@ -167,7 +174,12 @@ def _contents(value: Any) -> Any:
 
 def compact(value: Any, limit: float = math.inf) -> str:
     """`value` as short JSON text, with non-ASCII characters kept. Past `limit` characters it is not all there."""
-    return json.dumps(plain(value, limit=limit), ensure_ascii=False, separators=(",", ":"))
+    return plain_text(plain(value, limit=limit))
+
+
+def plain_text(value: Any) -> str:
+    """`compact`, for what `plain` has given."""
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
 _in_one_spelling = json.JSONEncoder(sort_keys=True, default=simplify).encode

@@ -16,6 +16,7 @@ Content: TypeAlias = str | Sequence[Source | Mapping[str, Any]]
 MEDIA = ("image", "document", "video", "audio")
 MAX_BYTES = {"image": 3_932_160, "document": 4_718_592}  # Bedrock's 3.75 MB and 4.5 MB.
 DOCUMENT_FORMATS = ("pdf", "csv", "doc", "docx", "xls", "xlsx", "html", "txt", "md")
+TEXT_FORMATS = ("csv", "html", "txt", "md")
 _SPELLINGS = {"htm": "html", "markdown": "md", "json": "txt", "log": "txt", "tsv": "txt"}
 _MAGIC = re.compile(
     rb"(?P<png>\x89PNG)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a)|(?P<webp>RIFF.{4}WEBP)|(?P<pdf>%PDF-)", re.S
@@ -30,8 +31,11 @@ def image(source: Source) -> Part:
     return {"image": {"format": found, "source": {"bytes": data}}}
 
 
-def document(source: Source, *, name: str | None = None, format: str | None = None) -> Part:
-    """A document part, for a prompt or a tool's result. The format comes from the content, the name or the path."""
+def document(source: Source, *, name: str | None = None, format: str | None = None, citations: bool = False) -> Part:
+    """A document part, for a prompt or a tool's result. The format comes from the content, the name or the path.
+
+    With `citations`, the model may cite its passages, which are then in `result.citations`.
+    """
     data = _read(source, "document")
     path = Path("document" if isinstance(source, bytes) else source)
     found = format or sniff(data) or (path.suffix or Path(name or "").suffix)[1:]
@@ -41,7 +45,8 @@ def document(source: Source, *, name: str | None = None, format: str | None = No
             f"{_label(source)} is in no document format that Bedrock reads. "
             f"Use document(..., format=...) with one of: {', '.join(DOCUMENT_FORMATS)}."
         )
-    return {"document": {"format": found, "name": document_name(name or path.stem), "source": {"bytes": data}}}
+    body: Part = {"format": found, "name": document_name(name or path.stem), "source": {"bytes": data}}
+    return {"document": body | {"citations": {"enabled": True}} if citations else body}
 
 
 def is_file(part: Part) -> bool:

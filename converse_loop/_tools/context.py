@@ -29,6 +29,8 @@ class ToolContext(Generic[T]):
     """In a batch, the columns of the row that is being run."""
     _clock: Callable[[], float | None] = field(default=lambda: None, repr=False)
     _listener: Callable[[Any], None] = field(default=lambda data: None, repr=False)
+    owner: str | None = field(default=None, kw_only=True)
+    """The user whose session it is, if the run has one."""
 
     @property
     def time_left(self) -> float | None:

@@ -15,16 +15,16 @@ from ..errors import BadCall, ToolDefinitionError, check_names
 from .approval import Predicate, RunningCall, refusal, unjudged_call
 from .arguments import coerced, decoded
 from .context import ToolContext
-from .functions import innermost, is_async, is_unbound, name_of, values_of
+from .functions import is_async, is_unbound, name_of, values_of
 from .given import GivenSchema
 from .marks import MARK, ToolOptions, marks_of, options_of
 from .marks import is_declared as is_declared
+from .results import read_result
 from .signature import Signature, signature_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 LEGAL_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
-_MAX_YIELDED_CHARS = 1_000_000
 
 
 class _Keywords(TypedDict, total=False):
@@ -32,6 +32,8 @@ class _Keywords(TypedDict, total=False):
     description: str | None
     read_only: bool
     idempotent: bool
+    repeatable: bool
+    progress: bool
     approval: bool | Callable[..., object]
     timeout: float | None
 
@@ -47,7 +49,11 @@ def tool(function: Any = None, /, **options: Any) -> Any:
         name: The function's own by default.
         description: The docstring by default.
         read_only: It has no side effect, so it may run beside its neighbours, on another thread.
-        idempotent: Running it twice does no harm, so it runs again after an interruption.
+        idempotent: Running it again under the same `idempotency_key` does no harm, so it runs again after an
+            interruption.
+        repeatable: The same call twice in a row is meant, as with "next page", so the second runs too. Otherwise the
+            second is given the first one's result.
+        progress: What a sync tool emits must arrive live under `stream`, so there it runs on another thread.
         approval: Pause for a person before it runs: always, or when this predicate is true. The predicate takes
             any of the tool's parameters by name, or all as `args` or `**kwargs`. It may take a `ToolContext`, and
             be async.
@@ -159,8 +165,6 @@ class Tool:
     def read(self, input: Any) -> Arguments:
         """Raises BadCall. A bug in a user's validator is raised as it is."""
         assert self.signature
-        if arguments := self.plain_arguments(input):
-            return arguments
         try:
             if not isinstance(input, dict):
                 raise BadCall("they are malformed, and must be one JSON object")
@@ -173,11 +177,7 @@ class Tool:
             raise BadCall(f"Invalid arguments for {self.name}: {error}.") from None
 
     def plain_arguments(self, input: Any) -> Arguments | None:
-        """What `read` gives, if the input is so plain that no validator has to run."""
-        values = self.signature.exact_values(input) if self.signature else None
-        if values is None or (self._given and not self._given.plainly_takes(input)):
-            return None
-        return Arguments(values, dict(input))
+        return None
 
     def with_real_names(self, input: Any) -> Any:
         """The input, for a caller who runs the tool itself and knows nothing of the names that stood in."""
@@ -207,16 +207,29 @@ class Tool:
         """It never raises: a predicate that does means that approval is needed."""
         return self._predicate(values, ctx) if self._predicate else bool(self.options.approval)
 
+    def run(self, values: dict[str, Any], ctx: ToolContext[Any], limit: int) -> list[Part] | Awaitable[list[Part]]:
+        """Call the function and read its result, as `content_of` would. The call must have been judged for approval.
+
+        A lazy result does its work while it is read, so the reading is guarded as the call is, and may raise.
+        """
+        value, running = self.call(values, ctx), self._running(ctx)
+        if inspect.isawaitable(value):
+            return running.finish(_read_when_ready(value, limit))
+        with running.current():
+            return read_result(value, limit)
+
     def call(self, values: dict[str, Any], ctx: ToolContext[Any]) -> Any:
-        """Whatever the function returns, which may be an awaitable. The call must have been judged for approval."""
+        """Whatever the function returns, which may be an awaitable."""
         assert self.signature and self.function
-        approved = bool(self.options.approval) and not self._predicate
-        running = RunningCall(self.name, self._marks, approved, ctx)
+        running = self._running(ctx)
         with running.current():
             value = self.signature.call(self.function, values, ctx)
-            if inspect.isgenerator(value) and inspect.isgeneratorfunction(innermost(self.function)):
-                value = plain(value, limit=_MAX_YIELDED_CHARS)  # Its body runs only now, and may yet fail.
+            if inspect.isgenerator(value):
+                value = plain(value, limit=1_000_000)
         return running.finish(value) if inspect.isawaitable(value) else value
+
+    def _running(self, ctx: ToolContext[Any]) -> RunningCall:
+        return RunningCall(self.name, self._marks, bool(self.options.approval) and not self._predicate, ctx)
 
     def _unlisted(self, given: dict[str, Any]) -> set[str]:
         """A function may have parameters that its schema dict leaves out on purpose."""
@@ -227,3 +240,7 @@ class Tool:
         if self.schema["properties"]:
             return set(given).difference(self.schema["properties"], self.schema.get("required", ()))
         return set(given).intersection(self.signature.names if "properties" in whole else ())
+
+
+async def _read_when_ready(value: Awaitable[Any], limit: int) -> list[Part]:
+    return read_result(await value, limit)

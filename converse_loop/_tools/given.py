@@ -9,13 +9,9 @@ from .._aws.loading import loading
 from .._messages.json import plain
 from .names import with_legal_names
 from .schema import UNIONS, Schema, inline, object_root
-from .simple import JSON_TYPES
 
 if TYPE_CHECKING:
     from .checker import Checker
-
-_PLAIN_ROOT = {"type", "description", "properties", "required", "additionalProperties"}
-_PLAIN_PROPERTY = {"type", "description", "default", "examples"}
 
 
 class GivenSchema:
@@ -35,21 +31,6 @@ class GivenSchema:
         if not isinstance(schema, dict):
             raise ValueError("a schema dict needs 'inputSchema': {'json': {...}}, or 'input_schema'")
         return _read(json.dumps(schema, default=plain), bool(spec.get("strict")))
-
-    def plainly_takes(self, arguments: dict[str, Any]) -> bool:
-        """Whether these are scalars of which the schema asks only their type. They then need no `check`.
-
-        Most calls are so, and loading the validator would add a fifth to a cold start.
-        """
-        if not (self.whole.keys() <= _PLAIN_ROOT and arguments.keys() >= set(self.whole.get("required", ()))):
-            return False
-        for name, value in arguments.items():
-            field = self.root["properties"].get(name)
-            if not (isinstance(field, dict) and field.keys() <= _PLAIN_PROPERTY):
-                return False
-            if field.get("type") not in JSON_TYPES.get(type(value), ()):
-                return False
-        return True
 
     def check(self, arguments: dict[str, Any]) -> None:
         """Raises BadCall."""

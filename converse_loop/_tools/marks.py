@@ -18,6 +18,8 @@ class ToolOptions:
     description: str | None = None
     read_only: bool = False
     idempotent: bool = False
+    repeatable: bool = False
+    progress: bool = False
     approval: bool | Callable[..., object] | None = None
     """None where the declaration is silent, so that what it wraps or overrides decides."""
     timeout: float | None = None

@@ -45,13 +45,12 @@ class Signature:
                 visible.append(parameter.replace(kind=kind, annotation=annotation))
 
         self.aliases: OtherNames = []
-        self._parameters = visible
         if schemas := simple.describe(visible):
             schema, self._core_schema = schemas
         else:
             with loading():
                 schema, self._adapter = _through_pydantic(visible)
-            self.aliases, self._core_schema = aliases_in(self._adapter.core_schema), {}
+            self.aliases = aliases_in(self._adapter.core_schema)
         self.root = object_root(inline(schema))
         self.names = [p.name for p in visible if p.kind is not p.VAR_KEYWORD]
         self._defaults = {p.name: p.default for p in visible if isinstance(p.default, list | dict | set)}
@@ -68,10 +67,6 @@ class Signature:
             from pydantic_core import SchemaValidator
 
         return SchemaValidator(self._core_schema, {"allow_inf_nan": False})
-
-    def exact_values(self, arguments: Any) -> dict[str, Any] | None:
-        """What `check` would give, if the arguments are so plain that they need no validator. Otherwise None."""
-        return simple.exact_values(self._parameters, arguments) if self._core_schema else None
 
     def check(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """The arguments as the function wants them. Raises BadCall."""

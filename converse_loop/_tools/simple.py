@@ -1,7 +1,6 @@
 """Parameters of the commonest types, described without importing all of pydantic, which is a fifth of a cold start.
 
-The schema is the one that pydantic would give, and the validator is pydantic's own, from `pydantic_core`. Even
-that is not needed for scalars that have exactly their parameter's type, as nearly all do.
+The schema is the one that pydantic would give, and the validator is pydantic's own, from `pydantic_core`.
 """
 
 import math
@@ -10,10 +9,8 @@ from inspect import Parameter
 from types import NoneType, UnionType
 from typing import Any, Union, get_args, get_origin
 
-from .._messages.json import valid_text
 from .schema import Schema
 
-_LARGEST_EXACT = 2**53
 JSON_TYPES: dict[type, tuple[str, ...]] = {
     bool: ("boolean",),
     int: ("integer", "number"),
@@ -41,30 +38,6 @@ def describe(parameters: Sequence[Parameter]) -> tuple[Schema, Schema] | None:
     required = [parameter.name for parameter in parameters if parameter.default is parameter.empty]
     call = {"type": "call", "function": dict, "arguments_schema": {"type": "arguments", "arguments_schema": arguments}}
     return {"properties": properties, "required": required}, call
-
-
-def exact_values(parameters: Sequence[Parameter], arguments: Any) -> dict[str, Any] | None:
-    """The arguments with the defaults, or None if a validator might change or refuse them.
-
-    The parameters must be ones that `describe` takes.
-    """
-    if not isinstance(arguments, dict):
-        return None
-    values = {}
-    for parameter in parameters:
-        value = values[parameter.name] = arguments.get(parameter.name, parameter.default)
-        if value is parameter.empty or (parameter.name in arguments and not _is_exact(value, parameter.annotation)):
-            return None
-    return values if arguments.keys() <= values.keys() else None
-
-
-def _is_exact(value: Any, annotation: Any) -> bool:
-    kind = type(value)
-    if annotation not in (kind, Any) and (get_origin(annotation) is list or kind not in get_args(annotation)):
-        return False
-    if kind is str:
-        return bool(valid_text(value) == value)
-    return kind is bool or (kind in (int, float) and abs(value) < _LARGEST_EXACT)
 
 
 def _schemas(kind: Any) -> tuple[Schema, Schema] | None:
