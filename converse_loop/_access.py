@@ -3,13 +3,25 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from ._bedrock.recovery.failures import Fault, advise, fault_of
 from ._core.rules import Asks
 from ._loop import Loop, complete, setup_of, start
 from ._run.run import Run
 from .sessions import SessionStore
 from .sessions._records import Records
 
-__all__ = ["LoopTraits", "Run", "SessionSummary", "complete", "start", "summary", "traits"]
+__all__ = [
+    "Fault",
+    "LoopTraits",
+    "Run",
+    "SessionSummary",
+    "advise",
+    "complete",
+    "fault_of",
+    "start",
+    "summary",
+    "traits",
+]
 
 
 class LoopTraits(NamedTuple):

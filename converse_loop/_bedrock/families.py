@@ -1,10 +1,13 @@
 """What each model family allows, as one table, and which model to use when none is named."""
 
 import re
+from collections.abc import Mapping
 from functools import lru_cache
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias, TypeVar
 
 from ..errors import SetupError
+
+T = TypeVar("T")
 
 ThinkingStyle: TypeAlias = Literal[
     "budget", "either", "adaptive", "nova", "reasoning", "reasoning_effort", "reasoning_config"
@@ -15,6 +18,8 @@ class Family(NamedTuple):
     """The defaults are what nearly every family accepts, so they serve for a model that we do not know."""
 
     max_tokens: int | None = None
+    context_window: int | None = None
+    """The most tokens in a request and its reply together, where that is known."""
     system: bool = True
     """Whether it takes a system prompt."""
     streams: bool = True
@@ -134,7 +139,7 @@ FAMILIES = {
     r"claude-opus-5(?!-\d\b)": _CLAUDE_5._replace(jobs=True),
     r"claude-sonnet-5(?!-\d\b)": _CLAUDE_5,
     r"claude-haiku-5-5": _CLAUDE_5._replace(bound=True),
-    r"claude-sonnet-5-5": _CLAUDE_5_5._replace(thinking_off="between_tools", cache_minimum=512),
+    r"claude-sonnet-5-5": _CLAUDE_5_5._replace(thinking_off="between_tools"),
     r"claude-(fable|mythos)": _CLAUDE_LATEST._replace(native_output=False),
     r"claude": _CLAUDE_LATEST,
     r"nova-2": _NOVA._replace(max_tokens=65_535, reasoning="unsigned", thinking="nova", server_tools=True),
@@ -144,6 +149,7 @@ FAMILIES = {
     r"mistral-large-3": _MISTRAL_3._replace(force=("any",)),
     r"ministral": _MISTRAL_3,
     r"(mistral|pixtral)-large": _OLD_MISTRAL._replace(force=("any",)),
+    r"devstral|magistral|voxtral": Family(stop_sequences=False),
     r"mistral-7b|mixtral-8x7b": _OLD_MISTRAL._replace(system=False),
     r"mi[sx]tral": _OLD_MISTRAL,
     r"titan-text": Family(system=False),
@@ -157,10 +163,28 @@ FAMILIES = {
     r"kimi-k3": _KIMI._replace(burndown=10, jobs=False),
     r"kimi": _KIMI,
     r"glm": _OPEN._replace(force=_FORCE, native_output=True),
+    r"minimax|nemotron|gemma": Family(stop_sequences=False),
 }
 UNKNOWN_FAMILY = Family()
-# This cuts across the generations above.
-_LONG_PREFIX_ONLY = r"claude-(haiku|opus)-(4-[5-9]|5)"
+# These two facts cut across the families above. Here too the first pattern wins.
+_CACHE_MINIMUMS = {
+    r"claude-(opus-5|haiku-5|sonnet-5-5|fable|mythos)": 512,
+    r"claude-opus-4-7": 2048,
+    r"claude-(haiku|opus)-4-[56]": 4096,
+}
+_CONTEXT_WINDOWS = {
+    r"claude-instant|claude-v2$": 100_000,
+    r"claude-(v2|3|\w+-4-(1|5|20))": 200_000,
+    r"claude|nova-(2|premier)|ergo|llama4|gpt-[56]|kimi-k3|palmyra-x5|glm-5\.[3-9]": 1_000_000,
+    r"grok": 500_000,
+    r"nova-(lite|pro)": 300_000,
+    r"kimi|devstral-2|mistral-large-3|qwen3-(235b|next|vl|coder-(30b|next))|gemma-4-\d|nemotron-\w+-3-": 262_144,
+    r"zai\.glm|minimax": 196_608,
+    r"deepseek\.v3": 163_840,
+    r"nova-micro|llama3-[1-3]-|deepseek\.r1|gpt-oss|qwen3-coder|google\.gemma|nemotron|(pix|minis|magis)tral": 128_000,
+    r"palmyra-x4": 122_880,
+    r"qwen3-32b|voxtral": 32_768,
+}
 
 _DEFAULT_MODEL = "anthropic.claude-sonnet-5-5"
 # The model has no profile for Japan, and Canada's regions are among the sources of the one for the US.
@@ -170,8 +194,14 @@ _PROFILES = {r"us-(east|west)-|ca-": "us", r"eu-": "eu", r"ap-southeast-[24]$": 
 @lru_cache(256)
 def family_of(model: str) -> Family:
     model = model.lower()
-    family = next((family for pattern, family in FAMILIES.items() if re.search(pattern, model)), UNKNOWN_FAMILY)
-    return family._replace(cache_minimum=4096) if re.search(_LONG_PREFIX_ONLY, model) else family
+    if not (family := _look_up(FAMILIES, model)):
+        return UNKNOWN_FAMILY
+    minimum = _look_up(_CACHE_MINIMUMS, model) or family.cache_minimum
+    return family._replace(cache_minimum=minimum, context_window=_look_up(_CONTEXT_WINDOWS, model))
+
+
+def _look_up(table: Mapping[str, T], name: str) -> T | None:
+    return next((value for pattern, value in table.items() if re.search(pattern, name)), None)
 
 
 def default_model(region: str) -> str:

@@ -133,11 +133,17 @@ def _claude(tier: str | None, version: tuple[int, int]) -> Family:
         sampling="both" if version < (4, 5) else "one" if version < (4, 7) else "none",
         cache="anywhere" if version >= (3, 5) else "never",
         hour_cache=version >= (4, 5),
-        cache_minimum=4096 if tier in ("haiku", "opus") and version >= (4, 5) else 1024,
+        cache_minimum=_claude_cache_minimum(tier, version),
     )
-    if (tier, version) == ("sonnet", (5, 5)):
-        return replace(family, cache_minimum=512)
     return replace(family, sampling="defaults") if (tier, version) == ("sonnet", (5, 6)) else family
+
+
+def _claude_cache_minimum(tier: str | None, version: tuple[int, int]) -> int:
+    if tier in ("sonnet", None):
+        return 512 if version == (5, 5) else 1024
+    if tier in ("fable", "mythos") or version >= (5, 0):
+        return 512
+    return {(4, 5): 4096, (4, 6): 4096, (4, 7): 2048}.get(version, 1024)
 
 
 def _claude_burndown(version: tuple[int, int]) -> int:

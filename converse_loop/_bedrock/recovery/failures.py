@@ -2,14 +2,14 @@
 
 import re
 from enum import Enum, auto
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from ..._aws.clients import code_of, has_stale_credentials
-from ...errors import BadReply, ContextOverflow, SetupError
+from ...errors import BadReply, ContextOverflow, ConverseLoopError, SetupError
 from ..request.limits import TooManyFiles
 from .advice import DAILY, advise, words_of
 
-__all__ = ["Failure", "advise", "classify", "is_refusal"]
+__all__ = ["Failure", "Fault", "advise", "classify", "fault_of", "is_refusal"]
 
 
 class Failure(Enum):
@@ -21,6 +21,16 @@ class Failure(Enum):
     NO_ACCESS = auto()
     """It would fail for any prompt, for hours at least, though perhaps not with another model or client."""
     OTHER = auto()
+
+
+class Fault(NamedTuple):
+    """Where the cause of a failed run lies."""
+
+    kind: Literal["prompt", "file", "account", "unexplained", "throttling", "outage", "other"]
+    """With "account", which covers the settings too, any prompt would fail. An "unexplained" refusal points at nothing
+    in the messages, so only other prompts can show whose fault it is."""
+    cause: str = ""
+    """Why a file was refused, in our own words. Bedrock's may quote anything."""
 
 
 _CODES = {
@@ -41,7 +51,16 @@ _TOO_MANY_BYTES = (
 )
 _NO_MODEL = (
     "model identifier is invalid|on-demand throughput|end of its life|'modelid' failed|available for this account"
+    "|operation not allowed|data retention|your account|this account"
 )
+_ABOUT_A_FILE = r"\b(image|document|video|audio|pdf|mime|file)s?\b|s3uri|^validation error$"
+_ABOUT_MESSAGES = r"messages?\b|conversation|content|prompt|\binput\b|\btext\b|block\b|tool_?(use|result)"
+_FILE_CAUSES = {
+    "password|encrypt": "it is protected by a password",
+    "exceed|maximum|too (large|many)": "it is too large, or has too many pages",
+    "support": "this model does not take that kind of file",
+    "": "it is damaged, or is not in the format that it claims",
+}
 _SET_UP = "credential|token|sso|noregion|profilenotfound|loginrefresh|configparse|endpointconfiguration"
 _INVALID = ("validationexception", "serializationexception", "400", "415", "422")
 _QUOTED_BYTES = 200
@@ -91,6 +110,22 @@ def is_refusal(error: BaseException) -> bool:
         return True
     kind = classify(error)
     return kind is Failure.OVERFLOW or (kind is Failure.OTHER and code_of(error).lower() in _INVALID)
+
+
+def fault_of(error: BaseException) -> Fault:
+    """Whose fault it is that a run ended with this error."""
+    kind, words = classify(error), words_of(error)
+    if kind is Failure.NO_ACCESS:
+        return Fault("prompt" if may_be_refusal(error) else "account")
+    if kind in (Failure.THROTTLED, Failure.TRANSIENT):
+        return Fault("throttling" if kind is Failure.THROTTLED else "outage")
+    if not is_refusal(error):
+        return Fault("other")
+    if isinstance(error, ConverseLoopError):
+        return Fault("prompt")
+    if re.search(_ABOUT_A_FILE, words):
+        return Fault("file", next(cause for pattern, cause in _FILE_CAUSES.items() if re.search(pattern, words)))
+    return Fault("prompt" if kind is Failure.OVERFLOW or re.search(_ABOUT_MESSAGES, words) else "unexplained")
 
 
 def may_be_refusal(error: BaseException) -> bool:
