@@ -1,22 +1,17 @@
 """What a batch would cost, worked out from its rows with no call to AWS's models."""
 
-import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from .._bedrock.request.view import estimated_tokens
 from .._loop import Loop, setup_of
 from .._messages import usage as _usage
 from .._messages.media import to_messages
-from .._messages.parts import Part
+from .._messages.tokens import estimated_tokens
 from ._jobs.records import TIER, JobRecords
 from ._row import Row
 
 SAMPLE_ROWS = 200
 USUAL_REPLY_TOKENS = 200
-_PAGE_TOKENS = 2000  # A page of a PDF is read as text and as an image.
-_PAGE_BYTES = 50_000
-_PAGE = re.compile(rb"/Type\s*/Page\b")
 
 
 class Dollars(NamedTuple):
@@ -35,7 +30,7 @@ class Estimate:
         self.max_tokens: int = request.template.max_tokens
         self.reply_tokens = min(USUAL_REPLY_TOKENS, self.max_tokens)
         self.shared_tokens = estimated_tokens([request.params.get(name) for name in ("system", "toolConfig")])
-        sizes = list(map(_tokens, sample))
+        sizes = [estimated_tokens([message["content"] for message in to_messages(row.content())]) for row in sample]
         self.own_tokens = round(sum(sizes) / max(len(sizes), 1))
         self.own_tokens += estimated_tokens(request.params.get("outputConfig", ""))
         may_cache = family.cache and setup_of(loop).routes[0].options.cache
@@ -61,14 +56,3 @@ class Estimate:
             return count * _usage.price(_usage.charge(self._base_model, usage | {"outputTokens": reply_tokens}, tier))
 
         return Dollars(price(self.reply_tokens), price(self.max_tokens))
-
-
-def _tokens(row: Row) -> int:
-    return sum(_part_tokens(part) for message in to_messages(row.content()) for part in message["content"])
-
-
-def _part_tokens(part: Part) -> int:
-    match part:
-        case {"document": {"format": "pdf", "source": {"bytes": bytes(data)}}}:
-            return _PAGE_TOKENS * (len(_PAGE.findall(data)) or 1 + len(data) // _PAGE_BYTES)
-    return estimated_tokens(part)

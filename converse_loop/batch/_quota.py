@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from .._bedrock.recovery.failures import Failure, classify
-from .._bedrock.request.view import estimated_tokens
 from .._bedrock.target import ModelRequest, Target
 from .._messages import usage as _usage
+from .._messages.tokens import estimated_tokens
 from ..errors import BatchStopped
 
 WINDOW = 60.0

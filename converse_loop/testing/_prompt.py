@@ -4,11 +4,11 @@ import hashlib
 import json
 from typing import Any, NamedTuple
 
+from .._messages.media import MEDIA
+from .._messages.tokens import CHARS_PER_TOKEN, file_weight
 from ._families import base_model, family_of
 from ._request import Json, Request
 
-_CHARACTERS_PER_TOKEN = 4
-_IMAGE_TOKENS = 1600
 _ISSUER = "local-bedrock"
 _BOUND_TO = ("model", "list of tools", "system prompt", "message history")
 
@@ -68,13 +68,14 @@ class Prompt:
 
 
 def count_tokens(value: Any) -> int:
-    return -(-_characters(value) // _CHARACTERS_PER_TOKEN)
+    return -(-_characters(value) // CHARS_PER_TOKEN)
 
 
 def _characters(value: Any) -> int:
     if isinstance(value, dict):
-        if isinstance(value.get("image"), dict) and "source" in value["image"]:
-            return _IMAGE_TOKENS * _CHARACTERS_PER_TOKEN
+        for kind in MEDIA:
+            if isinstance(value.get(kind), dict) and "source" in value[kind]:
+                return file_weight(kind, value[kind])
         return sum(len(str(key)) + _characters(item) for key, item in value.items())
     if isinstance(value, list):
         return sum(map(_characters, value))

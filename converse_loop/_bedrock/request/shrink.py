@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from typing import TypeAlias
 
 from ..._messages.parts import Message, is_prompt, parts_of
-from .view import STUB_CHARS, View, latest_prompt, unanswered, weight
+from ..._messages.tokens import weight
+from .view import STUB_CHARS, View, latest_prompt, unanswered
 
 UNANSWERED = "left out an earlier message that was never answered"
 
