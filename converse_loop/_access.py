@@ -8,16 +8,22 @@ from ._core.rules import Asks
 from ._loop import Loop, complete, setup_of, start
 from ._run.run import Run
 from .sessions import SessionStore
+from .sessions._lease import holding, update
 from .sessions._records import Records
+from .sessions._store import ANONYMOUS, erase
 
 __all__ = [
+    "ANONYMOUS",
     "Fault",
     "LoopTraits",
     "Run",
     "SessionSummary",
     "advise",
+    "claim",
     "complete",
+    "erase",
     "fault_of",
+    "holding",
     "start",
     "summary",
     "traits",
@@ -51,3 +57,8 @@ def summary(store: SessionStore, session: str, owner: str | None = None) -> Sess
     """None if there is no such session. This blocks, and takes no lease."""
     metadata = Records.of_session(store, session, owner).metadata()
     return None if metadata is None else SessionSummary(metadata)
+
+
+def claim(store: SessionStore, key: str, name: str, value: bytes) -> bytes:
+    """Store a record unless it is there, atomically, and give the value that holds. This blocks."""
+    return update(store, key, name, lambda first: value if first is None else None) or value

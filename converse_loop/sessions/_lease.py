@@ -2,27 +2,30 @@
 
 import os
 import queue
+import random
 import threading
 import time
 import weakref
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 
 from ..errors import LeaseLost, SessionBusy, SessionError
-from ._store import SessionStore
+from ._store import SessionStore, new_holder
 
 LEASE_SECONDS = 30.0
 _SHORTEST = 0.1  # A store takes 0 for a release.
 _SHORTEST_RENEWAL = 1.0
 _TICK = 1.0
+_UPDATE_SECONDS = 5.0  # A writer that is killed in an update keeps the others waiting this long.
+_UPDATE_PATIENCE = 20.0
 
 
 class Lease:
-    """Every method but the first blocks."""
+    """A key that this process holds. Every method but the constructor blocks."""
 
     def __init__(self, store: SessionStore, key: str, timeout: float | None = None) -> None:
         """The lease lasts no longer than `timeout`, so a run that is killed at its deadline blocks nobody."""
-        self._store, self._key, self._holder = store, key, os.urandom(12).hex()
+        self._store, self._key, self._holder = store, key, new_holder()
         self._seconds = LEASE_SECONDS if timeout is None else min(max(timeout, _SHORTEST), LEASE_SECONDS)
         self._process = os.getpid()
         self._lock = threading.Lock()
@@ -71,14 +74,42 @@ class Lease:
             self.renew_at = time.monotonic()
 
 
-def write_once(store: SessionStore, key: str, records: Mapping[str, bytes]) -> None:
-    """Store records that belong to no run."""
-    lease = Lease(store, key)
+@contextmanager
+def holding(store: SessionStore, key: str, timeout: float | None = None) -> Iterator[Lease]:
+    """Hold a key for the length of the block, or raise SessionBusy."""
+    lease = Lease(store, key, timeout)
     try:
         lease.take()
-        lease.write(records, release=True)
+        yield lease
     finally:
         lease.release()
+
+
+def write_once(store: SessionStore, key: str, records: Mapping[str, bytes]) -> None:
+    """Store records that belong to no run."""
+    with holding(store, key) as lease:
+        lease.write(records, release=True)
+
+
+def update(store: SessionStore, key: str, name: str, change: Callable[[bytes | None], bytes | None]) -> bytes | None:
+    """Replace a record that belongs to no run with `change(its value)`, atomically, and give what then stands.
+
+    If `change` gives None the record stays as it is. Other writers are waited for, so `change` may be called again.
+    """
+    deadline, pause = time.monotonic() + _UPDATE_PATIENCE, 0.005
+    while True:
+        try:
+            with holding(store, key, _UPDATE_SECONDS) as lease:
+                old = store.read(key, name).get(name)
+                if (new := change(old)) is None:
+                    return old
+                lease.write({name: new}, release=True)
+                return new
+        except (SessionBusy, LeaseLost):
+            if time.monotonic() > deadline:
+                raise
+        pause = min(2 * pause, 0.2)
+        time.sleep(random.SystemRandom().uniform(0, pause))
 
 
 class _Renewer:

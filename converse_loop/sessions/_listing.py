@@ -2,16 +2,32 @@
 
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from itertools import compress
+from typing import Any, NamedTuple
 
 from .._messages.json import digest
 from .._messages.parts import log
 from ..errors import SessionError
 from ..events import ToolCall
 from . import _format
+from ._store import SessionStore
+
+QUEUES = ("pending", "waiting", "unknown")
+"""The keys of an info that hold calls which somebody must attend to. A store can list the sessions that have each."""
+
+
+@dataclass(frozen=True, slots=True)
+class WaitingCall:
+    """A deferred call, whose result will come from outside."""
+
+    id: str
+    name: str
+    input: Any
+    data: Any
+    ask_user: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +44,12 @@ class SessionInfo:
     """When the session last changed, in UTC."""
     pending: list[ToolCall]
     """The calls that wait for approval."""
+    waiting: list[WaitingCall] = field(default_factory=list)
+    """The deferred calls that wait for a result."""
+    unknown: list[ToolCall] = field(default_factory=list)
+    """The calls that may or may not have taken effect."""
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+    """What the session's runs were last given as `metadata`."""
 
 
 class Filing(NamedTuple):
@@ -36,7 +58,13 @@ class Filing(NamedTuple):
     updated: float
     owner: str | None
     """The owner's fingerprint."""
-    pending: bool
+    pending: bool = False
+    waiting: bool = False
+    unknown: bool = False
+
+    @property
+    def queues(self) -> list[str]:
+        return queues_of(self.pending, self.waiting, self.unknown)
 
 
 class Found(NamedTuple):
@@ -46,8 +74,8 @@ class Found(NamedTuple):
     info: Mapping[str, Any] | None = None
 
 
-class Readable(Protocol):
-    def read(self, session: str, prefix: str) -> dict[str, bytes]: ...
+def queues_of(pending: bool, waiting: bool, unknown: bool) -> list[str]:
+    return list(compress(QUEUES, (pending, waiting, unknown)))
 
 
 def info_in(state: bytes) -> Mapping[str, Any] | None:
@@ -64,8 +92,8 @@ def info_in(state: bytes) -> Mapping[str, Any] | None:
 
 def filing_of(info: Mapping[str, Any]) -> Filing:
     if not info:
-        return Filing(time.time(), None, False)
-    return Filing(info["updated"], fingerprint(info["owner"]), bool(info["pending"]))
+        return Filing(time.time(), None)
+    return Filing(info["updated"], fingerprint(info["owner"]), *(bool(info.get(queue)) for queue in QUEUES))
 
 
 def fingerprint(owner: str | None) -> str | None:
@@ -81,16 +109,28 @@ def read_info(key: str, read: _format.Read) -> Mapping[str, Any] | None:
         return None
 
 
-def describe(store: Readable, found: Iterable[Found], owner: str | None, pending: bool) -> Iterator[SessionInfo]:
-    """Those of the sessions that have this owner, if one is given, and that wait for approval, if that is asked."""
+def describe(
+    store: SessionStore, found: Iterable[Found], owner: str | None, queues: list[str]
+) -> Iterator[SessionInfo]:
+    """Those of the sessions that have this owner, if one is given, and that are in all of these queues."""
     for key, known in found:
         info = known or read_info(key, partial(store.read, key))
-        if not info or owner not in (None, info["owner"]) or (pending and not info["pending"]):
+        if not info or owner not in (None, info["owner"]) or not all(map(info.get, queues)):
             continue
         yield SessionInfo(
             id=info["id"],
             owner=info["owner"],
             title=info["title"],
             updated=datetime.fromtimestamp(info["updated"], UTC),
-            pending=[ToolCall(call["id"], call["name"], call["input"]) for call in info["pending"]],
+            pending=[*map(_tool_call, info["pending"])],
+            waiting=[
+                WaitingCall(call["id"], call["name"], call["input"], call["data"], call["ask_user"])
+                for call in info.get("waiting", ())
+            ],
+            unknown=[*map(_tool_call, info.get("unknown", ()))],
+            metadata=info.get("metadata", {}),
         )
+
+
+def _tool_call(call: Mapping[str, Any]) -> ToolCall:
+    return ToolCall(call["id"], call["name"], call["input"])

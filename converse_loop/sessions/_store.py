@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Protocol
@@ -18,30 +20,58 @@ if TYPE_CHECKING:
 
 ANONYMOUS = ""
 LAST_CHARACTER = "\U0010ffff"  # A prefix followed by this sorts after every name that has the prefix.
+_INBOX = "/~inbox"
+_GLANCE_SECONDS = 1
 
 
-class SessionStore(Protocol):
+@dataclass
+class Flag:
+    """What a lease's holder knows of the mark that a poster leaves to say that the inbox may hold notes."""
+
+    token: str | None
+    """It is new with each post."""
+    answered: str | None = None
+    """The token that was up when the inbox was last found empty."""
+
+    @property
+    def is_up(self) -> bool:
+        return self.token not in (None, self.answered)
+
+
+class Flags(Protocol):
+    def hoist(self, key: str) -> None: ...
+
+    def last_seen(self, key: str) -> Flag | None: ...
+
+
+class SessionStore:
     """A session is a set of named records, and a lease. Subclass this to keep them somewhere else.
 
     A subclass writes `acquire`, `write`, `read` and `delete`. In those, `session` is the key under which a session is
-    kept, and `owner` is a random name for one run.
+    kept, and `holder` is a random name for one run.
     """
 
-    def acquire(self, session: str, owner: str, seconds: float) -> None:
-        """Make `owner` the lease's holder, or raise SessionBusy if another's lease has not run out."""
+    flags: Flags | None = None
 
-    def write(self, session: str, owner: str, records: Mapping[str, bytes], seconds: float | None = None) -> None:
-        """Store the records durably, or raise LeaseLost if anyone has acquired the session since `owner` did.
+    def acquire(self, session: str, holder: str, seconds: float) -> None:
+        """Make `holder` the lease's holder, or raise SessionBusy if another's lease has not run out."""
+        raise self._lacks("acquire")
+
+    def write(self, session: str, holder: str, records: Mapping[str, bytes], seconds: float | None = None) -> None:
+        """Store the records durably, or raise LeaseLost if anyone has acquired the session since `holder` did.
 
         They need not land together, but each lands whole, and none before those that precede it.
         With `seconds`, the lease then ends that long from now. With 0 it is released.
         """
+        raise self._lacks("write")
 
     def read(self, session: str, prefix: str) -> dict[str, bytes]:
         """The latest of every record whose name starts with `prefix`."""
+        raise self._lacks("read")
 
     def delete(self, session: str) -> bool | None:
         """Remove a session, whole. Raises SessionBusy while a run holds it."""
+        raise self._lacks("delete")
 
     def prepare(self) -> None:
         """Do ahead of time what would slow the first run, with no network call."""
@@ -70,42 +100,44 @@ class SessionStore(Protocol):
                 return state.messages[:]
         return []
 
-    def list(self, owner: str | None = None, pending: bool = False) -> Iterator[SessionInfo]:
+    def is_held(self, key: str) -> bool:
+        """Whether a run holds the session now. With only the four methods, this finds out by taking it for a moment."""
+        holder = new_holder()
+        try:
+            self.acquire(key, holder, _GLANCE_SECONDS)
+        except SessionBusy:
+            return True
+        with suppress(LeaseLost):
+            self.write(key, holder, {}, 0)
+        return False
+
+    def _lacks(self, method: str) -> UsageError:
+        return UsageError(f"{type(self).__name__} has no {method}(). A store needs acquire, write, read and delete.")
+
+    def list(
+        self, owner: str | None = None, pending: bool = False, waiting: bool = False, unknown: bool = False
+    ) -> Iterator[SessionInfo]:
         """Sessions, newest first, fetched as you iterate.
 
         Args:
             owner: Only this owner's. By default, everyone's.
             pending: Only those that wait for approval.
+            waiting: Only those that wait for the result of a deferred call.
+            unknown: Only those that have a call whose outcome is unknown.
         """
-        raise UsageError("This store cannot list its sessions. Give it a list(owner, pending) method.")
+        raise UsageError(
+            "This store cannot list its sessions. Give it a list(owner, pending, waiting, unknown) method."
+        )
 
 
-class _Completed(SessionStore):
-    """An object that has the four methods, with all that SessionStore builds on them."""
-
-    def __init__(self, store: SessionStore) -> None:
-        self._store = store
-
-    def acquire(self, session: str, owner: str, seconds: float) -> None:
-        self._store.acquire(session, owner, seconds)
-
-    def write(self, session: str, owner: str, records: Mapping[str, bytes], seconds: float | None = None) -> None:
-        self._store.write(session, owner, records, seconds)
-
-    def read(self, session: str, prefix: str) -> dict[str, bytes]:
-        return self._store.read(session, prefix)
-
-    def delete(self, session: str) -> bool | None:
-        return self._store.delete(session)
-
-    def list(self, owner: str | None = None, pending: bool = False) -> Iterator[SessionInfo]:
-        own_list = getattr(self._store, "list", super().list)
-        return own_list(owner=owner, pending=pending)
-
-
-def complete(store: SessionStore) -> SessionStore:
-    """The store, with every method of SessionStore even if it is no subclass."""
-    return store if SessionStore in type(store).__mro__ else _Completed(store)
+def complete(store: object) -> SessionStore:
+    """What a user gave as a store, if it is one."""
+    if isinstance(store, SessionStore):
+        return store
+    if hasattr(store, "acquire") and not isinstance(store, type):
+        name = type(store).__name__
+        raise UsageError(f"A store is a subclass of converse_loop.sessions.SessionStore: class {name}(SessionStore).")
+    raise UsageError(f"sessions is a store, such as SQLiteSessions(path) or DynamoDBSessions(table), not {store!r}.")
 
 
 def erase(store: SessionStore, session: str, owner: str | None) -> bool:
@@ -113,12 +145,23 @@ def erase(store: SessionStore, session: str, owner: str | None) -> bool:
     key = key_of(session, owner)
     existed = _format.STATE in store.read(key, _format.STATE)
     store.delete(key)
+    if store.read(inbox_key(key), ""):
+        store.delete(inbox_key(key))
     return existed
 
 
 def key_of(session: str, owner: str | None) -> str:
     """The name under which a store keeps a session. The owner "" is an anonymous HTTP caller."""
     return session if owner is None else f"http/{digest(owner or None, session)}"
+
+
+def inbox_key(key: str) -> str:
+    """Where the notes for the session under `key` are kept."""
+    return key + _INBOX
+
+
+def new_holder() -> str:
+    return os.urandom(12).hex()
 
 
 def keys_for(session: str, owner: str | None) -> list[str]:

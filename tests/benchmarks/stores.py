@@ -120,7 +120,7 @@ def filled_dynamodb(count):
         name = create_table()["table"]
         table = dynamodb_backends[DEFAULT_ACCOUNT_ID][os.environ["AWS_REGION"]].get_table(name)
         for key, state in states(count):
-            lease = items.Lease(live_until=items.FOR_EVER, listed=index.listed_as(state["info"]))
+            lease = items.LeaseItem(live_until=items.FOR_EVER, listed=index.listed_as(state["info"]))
             for entry in index.entries(key, lease):
                 table.put_item(entry | {"info": {"B": b64encode(entry["info"]["B"]).decode()}})
         yield DynamoDBSessions(name)

@@ -9,6 +9,7 @@ import pytest
 from converse_loop.sessions import DynamoDBSessions, SQLiteSessions
 from converse_loop.sessions._dynamodb import table
 
+from .saving import items, on_disk
 from .support import Clock, strict_dynamodb
 
 
@@ -57,3 +58,21 @@ def memory():
 @pytest.fixture
 def clock(monkeypatch):
     return Clock(monkeypatch)
+
+
+@pytest.fixture(params=["sqlite", "dynamodb"])
+def mixed_with(request, tmp_path):
+    """Makes a store from one of ours and a mixin. Its `raw` gives all that it has stored."""
+
+    def make(mixin):
+        if request.param == "sqlite":
+            store = type("Mine", (mixin, SQLiteSessions), {})(tmp_path / "s.db")
+            request.addfinalizer(store.close)
+            store.raw = lambda: str(on_disk(tmp_path / "s.db"))
+        else:
+            client = request.getfixturevalue("dynamodb")
+            store = type("Mine", (mixin, DynamoDBSessions), {})("sessions", client=client)
+            store.raw = lambda: str(items(client))
+        return store
+
+    return make

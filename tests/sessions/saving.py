@@ -4,11 +4,11 @@ import json
 import time
 
 
-def state(session, owner=None, title="Hello", pending=(), updated=None):
+def state(session, owner=None, title="Hello", pending=(), updated=None, **more):
     """As much of a state record as a store looks at."""
     calls = [{"id": f"call {number}", "name": "refund", "input": each} for number, each in enumerate(pending)]
     info = {"id": session, "owner": owner, "title": title, "updated": updated or time.time(), "pending": calls}
-    return b"\n" + json.dumps({"format": 2, "info": info}).encode()
+    return b"\n" + json.dumps({"format": 2, "nonce": session, "info": info | more}).encode()
 
 
 def save(store, key, records):

@@ -1,87 +1,13 @@
 """Stores that users write: from four methods, or by changing one of ours."""
 
-import time
-
 import pytest
 
 from converse_loop.errors import UsageError
-from converse_loop.sessions import DynamoDBSessions, LeaseLost, SessionBusy, SessionStore, SQLiteSessions
+from converse_loop.sessions import SessionStore
 
-from .saving import ids, items, on_disk
+from .custom import FourMethods, Scrambling
+from .saving import ids
 from .support import Shop, texts
-
-
-class FourMethods:
-    def __init__(self):
-        self.records, self.leases = {}, {}
-
-    def acquire(self, session, owner, seconds):
-        if self.leases.get(session, (None, 0))[1] > time.time():
-            raise SessionBusy("Held.")
-        self.leases[session] = (owner, time.time() + seconds)
-
-    def write(self, session, owner, records, seconds=None):
-        if self.leases[session][0] != owner:
-            raise LeaseLost("Taken over.")
-        self.records.setdefault(session, {}).update(records)
-        if seconds is not None:
-            self.leases[session] = (owner, time.time() + seconds)
-
-    def read(self, session, prefix):
-        return {name: value for name, value in self.records.get(session, {}).items() if name.startswith(prefix)}
-
-    def delete(self, session):
-        self.records.pop(session, None)
-
-
-class Subclassed(FourMethods, SessionStore):
-    pass
-
-
-def scramble(records):
-    return {name: bytes(byte ^ 0xAA for byte in value) for name, value in records.items()}
-
-
-class Scrambling:
-    def write(self, session, owner, records, seconds=None):
-        super().write(session, owner, scramble(records), seconds)
-
-    def read(self, session, prefix):
-        return scramble(super().read(session, prefix))
-
-
-class Wrapper:
-    """It passes on whatever it does not know, and so seems to have every method of the store inside."""
-
-    def __init__(self, store):
-        self.store = store
-
-    def __getattr__(self, name):
-        return getattr(self.store, name)
-
-    def write(self, session, owner, records, seconds=None):
-        self.store.write(session, owner, scramble(records), seconds)
-
-    def read(self, session, prefix):
-        return scramble(self.store.read(session, prefix))
-
-
-@pytest.fixture(params=["sqlite", "dynamodb"])
-def mixed_with(request, tmp_path):
-    """Makes a store from one of ours and a mixin. Its `raw` gives all that it has stored."""
-
-    def make(mixin):
-        if request.param == "sqlite":
-            store = type("Mine", (mixin, SQLiteSessions), {})(tmp_path / "s.db")
-            request.addfinalizer(store.close)
-            store.raw = lambda: str(on_disk(tmp_path / "s.db"))
-        else:
-            client = request.getfixturevalue("dynamodb")
-            store = type("Mine", (mixin, DynamoDBSessions), {})("sessions", client=client)
-            store.raw = lambda: str(items(client))
-        return store
-
-    return make
 
 
 def pause_and_approve(store):
@@ -93,13 +19,12 @@ def pause_and_approve(store):
     assert shop.run("Hello", session="s", request_id="1").text == "Heard: Hello"
 
 
-@pytest.mark.parametrize("kind", [FourMethods, Subclassed])
-def test_four_methods_are_enough_for_a_conversation(kind):
-    pause_and_approve(kind())
+def test_four_methods_are_enough_for_a_conversation():
+    pause_and_approve(FourMethods())
 
 
 def test_a_subclass_of_four_methods_reads_by_owner_and_says_that_it_cannot_list():
-    store = Subclassed()
+    store = FourMethods()
     Shop(store).run("Hello", session="s", owner="ann")
     assert (len(store.messages("s", owner="ann")), store.messages("s")) == (2, [])
     with pytest.raises(UsageError, match="cannot list"):
@@ -107,7 +32,7 @@ def test_a_subclass_of_four_methods_reads_by_owner_and_says_that_it_cannot_list(
 
 
 def test_a_read_that_fails_while_taking_a_session_leaves_it_free():
-    store = Subclassed()
+    store = FourMethods()
     store.read = lambda *_: 1 / 0
     with pytest.raises(ZeroDivisionError):
         store.take("s", "holder", 600)
@@ -115,8 +40,21 @@ def test_a_read_that_fails_while_taking_a_session_leaves_it_free():
     assert Shop(store).run("Hello", session="s").done
 
 
-def test_a_wrapper_is_never_gone_round(store):
-    pause_and_approve(Wrapper(store))
+def test_an_object_that_is_no_subclass_is_refused_with_what_to_type():
+    class Mine:
+        acquire = write = read = delete = print
+
+    with pytest.raises(UsageError, match=r"class Mine\(SessionStore\)"):
+        Shop(Mine())
+
+
+def test_a_subclass_that_lacks_a_method_is_told_which():
+    class Mine(SessionStore):
+        def acquire(self, session, holder, seconds):
+            pass
+
+    with pytest.raises(UsageError, match="Mine has no read"):
+        Shop(Mine()).run("Hello", session="s")
 
 
 def test_a_subclass_that_encrypts_is_never_gone_round_and_still_lists(mixed_with):

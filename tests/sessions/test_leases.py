@@ -4,6 +4,7 @@ from threading import Barrier
 
 import pytest
 
+from converse_loop._access import claim
 from converse_loop.sessions import LeaseLost, SessionBusy, _lease
 from converse_loop.testing import call
 
@@ -112,3 +113,10 @@ def test_leaving_a_stream_releases_the_session(store):
     with shop.loop.stream("Hello", session="s") as events:
         next(events)
     assert shop.run(session="s").text == "Heard: Hello"
+
+
+def test_of_many_who_claim_a_key_at_once_all_are_given_the_first_value(open_store):
+    stores = [open_store() for _ in range(6)]
+    with ThreadPoolExecutor(6) as pool:
+        (value,) = set(pool.map(lambda number: claim(stores[number], "key", "name", b"%d" % number), range(6)))
+    assert claim(stores[0], "key", "name", b"late") == value == stores[0].read("key", "")["name"]

@@ -119,3 +119,17 @@ def test_a_damaged_session_hides_no_other(store, caplog):
 def test_a_ttl_that_is_no_length_of_time_is_refused(open_store, ttl):
     with pytest.raises(UsageError, match="ttl"):
         open_store(ttl=ttl)
+
+
+@pytest.mark.parametrize("queue", ["waiting", "unknown"])
+def test_a_session_is_in_a_queue_for_as_long_as_it_has_such_a_call(store, queue):
+    calls = {queue: [{"id": "1", "name": "export", "input": {"year": 2024}, "data": "job 7", "ask_user": False}]}
+    save(store, "plain", {"state": state("plain", "ann")})
+    save(store, "paused", {"state": state("paused", "ann", pending=[1])})
+    save(store, "s", {"state": state("s", "bob", metadata={"prompt": "v7"}, **calls)})
+    (info,) = store.list(**{queue: True})
+    assert (info.id, info.metadata, getattr(info, queue)[0].input) == ("s", {"prompt": "v7"}, {"year": 2024})
+    assert [ids(store.list(owner, **{queue: True})) for owner in ("ann", "bob")] == [[], ["s"]]
+    assert (ids(store.list(pending=True)), ids(store.list(pending=True, **{queue: True}))) == (["paused"], [])
+    save(store, "s", {"state": state("s", "bob")})
+    assert ids(store.list(**{queue: True})) == []

@@ -8,6 +8,7 @@ import sqlite3
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
@@ -242,3 +243,16 @@ def test_asking_for_a_session_that_does_not_exist_leaves_nothing(store, neighbou
     store.write("s", "holder", {}, 0)
     assert not store.delete("other")
     assert neighbour.execute("SELECT * FROM sessions").fetchall() == []
+
+
+def test_no_run_waits_for_a_backup_that_reads_the_file(store, neighbour, monkeypatch):
+    monkeypatch.setattr("converse_loop.sessions._sqlite.store._LEAST_PATIENCE", 0)
+    monkeypatch.setattr(database, "_ONE_WAIT", 60)
+    store._database.disconnect()
+    save(store, "old", {"state": state("old")})
+    neighbour.execute("BEGIN")
+    neighbour.execute("SELECT * FROM records").fetchall()
+    began = time.monotonic()
+    assert store.delete("old")
+    save(store, "new", {"state": state("new")})
+    assert time.monotonic() - began < 30

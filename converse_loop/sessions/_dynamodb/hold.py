@@ -6,7 +6,7 @@ Whatever anyone can read is changed in a transaction that checks the lease, so a
 import math
 import os
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -14,9 +14,9 @@ from typing import Any
 from ...errors import LeaseLost
 from .._format import STATE
 from .._listing import info_in
-from .._store import LAST_CHARACTER
+from .._store import LAST_CHARACTER, Flag
 from . import index
-from .items import FIRST_RECORD, FOR_EVER, LEASE, Lease, Listed, cut, piece_keys
+from .items import FIRST_RECORD, FOR_EVER, LEASE, LeaseItem, Listed, cut, piece_keys
 from .table import Item, Table, WriteRate, units_of
 
 _STATE_COPY_BYTES = 16_000
@@ -29,10 +29,11 @@ _LONG_WRITE_LEASE = 30  # A long write keeps the lease this many seconds ahead.
 class Hold:
     """One run's hold on a session. `lease` is the lease item as it stands in the table."""
 
-    def __init__(self, table: Table, key: str, holder: str, lease: Lease, ttl: float | None) -> None:
+    def __init__(self, table: Table, key: str, holder: str, lease: LeaseItem, ttl: float | None) -> None:
         self.holder = holder
         self.lease = lease._replace(life=_new_life()) if lease.live_until is None else lease
         self._table, self._key, self._ttl = table, key, ttl or FOR_EVER
+        self.flag = Flag(lease.flag)
         self._rate = WriteRate()
         self._moved_in_index = False
         self._staged: list[Item] = []  # The items of this write's large records.
@@ -95,7 +96,7 @@ class Hold:
         known = self.lease.listed
         if not self._moved_in_index or listed is None or known is None:
             return True
-        return listed.filing.pending or known.filing.pending
+        return bool(listed.filing.queues or known.filing.queues)
 
     def file(self, info: Mapping[str, Any] | None) -> None:
         """Put the session in the index, change nothing else, and release it."""
@@ -104,7 +105,7 @@ class Hold:
 
     def clear(self) -> bool:
         """Remove every record, and say whether there was any. After the first step a kill leaves no half session."""
-        blank = Lease(self.holder, self.lease.held_until, expires=self.lease.expires, life=_new_life())
+        blank = LeaseItem(self.holder, self.lease.held_until, expires=self.lease.expires, life=_new_life())
         has_records = any(self._items(Limit=1))
         self._commit([({"Delete": self._table.at(self._key, STATE)}, 1)], blank, reindex=True)
         if has_records:
@@ -112,7 +113,16 @@ class Hold:
         return has_records
 
     def remove_lease(self) -> None:
-        self._table.transact([{"Delete": self._table.at(self._key, LEASE) | held_by(self.holder)}])
+        """Release a session that has no records. Its item stays only if that has a flag for the next run to see."""
+
+        def remove(condition: Item, flag: str | None) -> None:
+            if flag is None:
+                self._table.transact([{"Delete": self._table.at(self._key, LEASE) | condition}])
+            else:
+                item = self.lease._replace(holder=None, flag=flag).to_item(self._key)
+                self._table.transact([{"Put": self._table.put_action(item)["Put"] | condition}])
+
+        self._replace_item(remove)
 
     def _puts(self, records: Mapping[str, bytes]) -> Iterator[tuple[Item, int]]:
         for name, value in records.items():
@@ -162,20 +172,48 @@ class Hold:
             size += units
         return batch
 
-    def _extended(self) -> Lease:
+    def _extended(self) -> LeaseItem:
         """The lease, good for some time yet. Nothing else can renew it while a write goes on."""
         return self.lease._replace(held_until=max(self.lease.held_until, time.time() + _LONG_WRITE_LEASE))
 
-    def _commit(self, batch: list[tuple[Item, int]], new: Lease, *, reindex: bool = False) -> None:
+    def _commit(self, batch: list[tuple[Item, int]], new: LeaseItem, *, reindex: bool = False) -> None:
         """Apply the actions and replace the lease item, in one transaction."""
-        item = new.to_item(self._key)
-        actions = [{"Put": self._table.put_action(item)["Put"] | held_by(self.holder)}]
-        actions += [action for action, _ in batch]
+        actions = [action for action, _ in batch]
         if reindex:
             actions += index.changes(self._table, self._key, self.lease, new)
-        units = 2 * (units_of(item) + sum(units for _, units in batch))
-        self._rate.spend(units, partial(self._table.transact, actions))
+
+        def commit(condition: Item, flag: str | None) -> None:
+            item = new._replace(flag=flag).to_item(self._key)
+            put = {"Put": self._table.put_action(item)["Put"] | condition}
+            units = 2 * (units_of(item) + sum(units for _, units in batch))
+            self._rate.spend(units, partial(self._table.transact, [put, *actions]))
+
+        self._replace_item(commit)
         self.lease = new
+
+    def _replace_item(self, write: Callable[[Item, str | None], None]) -> None:
+        """Call `write` with the condition on the lease item, and with the flag that the new item must carry.
+
+        A poster may hoist the flag at any time. The condition then fails, which is how the holder learns of it.
+        """
+        while True:
+            known = self.flag.token
+            kept, condition = known if self.flag.is_up else None, held_by(self.holder)
+            if known is None:
+                condition["ConditionExpression"] += " AND attribute_not_exists(flag)"
+            else:
+                condition["ConditionExpression"] += " AND flag = :flag"
+                condition["ExpressionAttributeValues"][":flag"] = {"S": known}
+            try:
+                write(condition, kept)
+            except LeaseLost:
+                found = LeaseItem.from_item(self._table.get(self._key, LEASE))
+                if found.holder != self.holder or found.flag == known:
+                    raise
+                self.flag.token = found.flag
+            else:
+                self.flag.token = kept
+                return
 
 
 def _new_life() -> str:

@@ -1,7 +1,7 @@
 """The index that `list` reads. Its entries are items of the same table, written in the session's own transactions.
 
-A session has an entry in one of the partitions of all sessions, in its owner's, and among those that wait for
-approval. Each is sorted by time.
+A session has an entry in one of the partitions of all sessions, in its owner's, and in that of each queue that it
+is in, such as those that wait for approval. Each is sorted by time.
 """
 
 import heapq
@@ -14,12 +14,12 @@ from ..._messages.json import digest
 from .. import _format
 from .._listing import Found, filing_of, fingerprint
 from .._store import ANONYMOUS, LAST_CHARACTER
-from .items import FOR_EVER, LEASE, Lease, Listed
+from .items import FOR_EVER, LEASE, LeaseItem, Listed
 from .table import Item, Table, number
 
 # Every session is listed among all, so one partition would limit the whole table's write rate.
 _ALL = [f"~list/all/{digit}" for digit in "0123456789abcdef"]
-_PENDING = "~list/pending"
+_QUEUE = "~list/"
 _OWNER = "~list/owner/"
 _ENTRY = "#at/"  # This sorts before any key of a session's own, in case a session has the name of a partition.
 _INFO_BYTES = 4000
@@ -34,15 +34,14 @@ def listed_as(info: Mapping[str, Any] | None) -> Listed | None:
     return Listed(filing_of(info), encoded if len(encoded) <= _INFO_BYTES else b"")
 
 
-def entries(key: str, lease: Lease) -> list[Item]:
+def entries(key: str, lease: LeaseItem) -> list[Item]:
     if lease.listed is None or lease.live_until is None:
         return []
     filing, name = lease.listed.filing, digest(key)
     partitions = {"all": _ALL[int(name[0], 16)]}
     if filing.owner not in (None, _NOBODY):
         partitions["owner"] = f"{_OWNER}{filing.owner}"
-    if filing.pending:
-        partitions["pending"] = _PENDING
+    partitions |= {queue: _QUEUE + queue for queue in filing.queues}
     entry: Item = {"session": {"S": key}, "info": {"B": lease.listed.info}}
     if lease.live_until != FOR_EVER:
         entry |= {"live_until": number(lease.live_until), "expires": number(math.ceil(lease.live_until))}
@@ -50,7 +49,7 @@ def entries(key: str, lease: Lease) -> list[Item]:
     return [{"pk": {"S": pk}, "sk": {"S": f"{place}/{kind}"}} | entry for kind, pk in partitions.items()]
 
 
-def changes(table: Table, key: str, old: Lease, new: Lease) -> list[Item]:
+def changes(table: Table, key: str, old: LeaseItem, new: LeaseItem) -> list[Item]:
     """The actions that turn one lease's entries into another's."""
     wanted = entries(key, new)
     places = [(entry["pk"], entry["sk"]) for entry in wanted]
@@ -58,12 +57,12 @@ def changes(table: Table, key: str, old: Lease, new: Lease) -> list[Item]:
     return [*map(table.delete_action, stale), *map(table.put_action, wanted)]
 
 
-def find(table: Table, owner: str | None, pending: bool) -> Iterator[Found]:
+def find(table: Table, owner: str | None, queues: list[str]) -> Iterator[Found]:
     """The live sessions, newest first, of the narrowest list that has all those asked for."""
     if owner not in (None, ANONYMOUS):
         partitions = [f"{_OWNER}{fingerprint(owner)}"]
-    elif pending:
-        partitions = [_PENDING]
+    elif queues:
+        partitions = [_QUEUE + queues[0]]
     else:
         partitions = _ALL
     limit = _FIRST_PAGE // len(partitions)
@@ -84,5 +83,5 @@ def unindexed(table: Table) -> Iterator[str]:
         "ExpressionAttributeValues": {":lease": {"S": LEASE}},
     }
     for item in table.pages(table.client.scan, options):
-        if Lease.from_item(item).is_live(time.time()):
+        if LeaseItem.from_item(item).is_live(time.time()):
             yield item["pk"]["S"]

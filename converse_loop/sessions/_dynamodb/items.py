@@ -28,7 +28,7 @@ class Listed(NamedTuple):
     """Encoded, or empty if it is unknown or too large."""
 
 
-class Lease(NamedTuple):
+class LeaseItem(NamedTuple):
     """A session's lease item. It also holds all that a run needs to begin."""
 
     holder: str | None = None
@@ -45,6 +45,8 @@ class Lease(NamedTuple):
     listed: Listed | None = None
     indexed: bool = False
     """False for a session of version 0.1.0, which had no index."""
+    flag: str | None = None
+    """The token that whoever last posted to the session's inbox left."""
 
     @classmethod
     def from_item(cls, item: Item) -> Self:
@@ -63,6 +65,7 @@ class Lease(NamedTuple):
             state=values.get("state"),
             listed=listed,
             indexed="in_index" in values,
+            flag=values.get("flag"),
         )
 
     def to_item(self, key: str) -> Item:
@@ -73,6 +76,8 @@ class Lease(NamedTuple):
             item["live_until"] = number(0 if self.live_until == FOR_EVER else self.live_until)
         if self.life is not None:
             item["life"] = {"S": self.life}
+        if self.flag is not None:
+            item["flag"] = {"S": self.flag}
         if self.state is not None:
             item["state"] = {"B": self.state}
         if self.listed is not None:

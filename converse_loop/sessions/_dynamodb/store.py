@@ -1,6 +1,5 @@
 """The DynamoDB store: taking a lease, reading, deleting and listing."""
 
-import os
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -13,11 +12,22 @@ from ..._aws import clients
 from ..._messages.parts import log
 from ...errors import SessionBusy, UsageError
 from .._format import STATE
-from .._listing import Found, SessionInfo, describe, read_info
-from .._store import LAST_CHARACTER, SessionStore, busy, is_overridden, keys_for, lost, seconds_of
+from .._listing import Found, SessionInfo, describe, queues_of, read_info
+from .._store import (
+    LAST_CHARACTER,
+    SessionStore,
+    busy,
+    inbox_key,
+    is_overridden,
+    keys_for,
+    lost,
+    new_holder,
+    seconds_of,
+)
 from . import index
+from .flags import LeaseFlags
 from .hold import Hold, held_by
-from .items import FIRST_RECORD, LEASE, Lease, is_stamped, join
+from .items import FIRST_RECORD, LEASE, LeaseItem, is_stamped, join
 from .table import Table, number
 
 _OWN_LEASE_SECONDS = 30
@@ -48,6 +58,7 @@ class DynamoDBSessions(SessionStore):
         self._table = Table(self.table, self._client)
         self._holds: dict[str, Hold] = {}  # By key. They spare a run from reading its own lease.
         self._may_have_unindexed = True
+        self.flags: LeaseFlags = LeaseFlags(self._table, self._ttl)
 
     def prepare(self) -> None:
         if isinstance(self._client, clients.SharedClient):
@@ -65,8 +76,8 @@ class DynamoDBSessions(SessionStore):
         expiry = {"Enabled": True, "AttributeName": "expires"}
         self._client.update_time_to_live(TableName=self.table, TimeToLiveSpecification=expiry)
 
-    def acquire(self, session: str, owner: str, seconds: float) -> None:
-        self._take(session, owner, seconds, with_state=False)
+    def acquire(self, session: str, holder: str, seconds: float) -> None:
+        self._take(session, holder, seconds, with_state=False)
 
     def take(self, key: str, holder: str, seconds: float) -> bytes | None:
         if is_overridden(self, DynamoDBSessions, "acquire") or is_overridden(self, DynamoDBSessions, "read"):
@@ -111,8 +122,13 @@ class DynamoDBSessions(SessionStore):
             if clients.code_of(error) == "ResourceNotFoundException":
                 error.add_note("Check its name and the region, or make it with create_table().")
             raise
-        lease = Lease.from_item(before or {})._replace(holder=holder, held_until=now + seconds)
-        return Hold(self._table, key, holder, lease, self._ttl), bool(before)
+        lease = LeaseItem.from_item(before or {})._replace(holder=holder, held_until=now + seconds)
+        return self._hold(key, holder, lease), bool(before)
+
+    def _hold(self, key: str, holder: str, lease: LeaseItem) -> Hold:
+        hold = Hold(self._table, key, holder, lease, self._ttl)
+        self.flags.remember(key, hold.flag)
+        return hold
 
     def _let_go(self, key: str, holder: str) -> None:
         """Free a lease after a failure. Even a request that failed may have taken it."""
@@ -127,22 +143,22 @@ class DynamoDBSessions(SessionStore):
         self._holds.pop(key, None)
         return hold
 
-    def write(self, session: str, owner: str, records: Mapping[str, bytes], seconds: float | None = None) -> None:
+    def write(self, session: str, holder: str, records: Mapping[str, bytes], seconds: float | None = None) -> None:
         # A write that fails may have landed all the same, so the next one reads the lease afresh.
-        hold = self._forget(session, owner)
+        hold = self._forget(session, holder)
         if hold and hold.lease.live_until is None and seconds == 0 and not records:
             hold.remove_lease()  # Asking for a session that does not exist must leave nothing behind.
             return
-        hold = hold or self._find_hold(session, owner)
+        hold = hold or self._find_hold(session, holder)
         hold.write(records, seconds)
         if seconds != 0:
             self._holds[session] = hold
 
     def _find_hold(self, key: str, holder: str) -> Hold:
-        lease = Lease.from_item(self._table.get(key, LEASE))
+        lease = LeaseItem.from_item(self._table.get(key, LEASE))
         if lease.holder != holder:
             raise lost()
-        return Hold(self._table, key, holder, lease, self._ttl)
+        return self._hold(key, holder, lease)
 
     def read(self, session: str, prefix: str) -> dict[str, bytes]:
         return self._read(session, prefix, "")
@@ -158,18 +174,27 @@ class DynamoDBSessions(SessionStore):
         if not any(map(is_stamped, items)):
             return join(items)
         hold, now = self._holds.get(key), time.time()
-        lease = hold.lease if hold and now < hold.lease.held_until else Lease.from_item(self._table.get(key, LEASE))
+        lease = hold.lease if hold and now < hold.lease.held_until else LeaseItem.from_item(self._table.get(key, LEASE))
         return join(filter(lease.owns, items)) if lease.is_readable(now) else {}
+
+    def is_held(self, key: str) -> bool:
+        if is_overridden(self, DynamoDBSessions, "acquire"):
+            return super().is_held(key)
+        lease = LeaseItem.from_item(self._table.get(key, LEASE))
+        return lease.holder is not None and time.time() < lease.held_until
 
     def delete(self, session: str, owner: str | None = None) -> bool:
         """Remove a session and its place in lists. True if there was one. Raises SessionBusy during its run."""
         return any(self._delete(key) for key in keys_for(session, owner))
 
     def _delete(self, key: str) -> bool:
-        holder = os.urandom(12).hex()
+        holder = new_holder()
         try:
             hold, _ = self._claim(key, holder, _OWN_LEASE_SECONDS)
             was_live = hold.lease.is_live(time.time())
+            if self._table.get(inbox_key(key), LEASE):
+                self._delete(inbox_key(key))
+            hold.flag.answered = hold.flag.token
             had_records = hold.clear()
             hold.remove_lease()
         except SessionBusy:
@@ -187,7 +212,7 @@ class DynamoDBSessions(SessionStore):
         count = 0
         for key in index.unindexed(self._table):
             with suppress(SessionBusy):
-                hold, _ = self._claim(key, os.urandom(12).hex(), _OWN_LEASE_SECONDS)
+                hold, _ = self._claim(key, new_holder(), _OWN_LEASE_SECONDS)
                 hold.file(read_info(key, partial(self.read, key)))
                 count += 1
         return count
@@ -207,11 +232,14 @@ class DynamoDBSessions(SessionStore):
             log.info("Without dynamodb:Scan, sessions of version 0.1.0 are listed only after reindex()")
         self._may_have_unindexed = found
 
-    def list(self, owner: str | None = None, pending: bool = False) -> Iterator[SessionInfo]:
+    def list(
+        self, owner: str | None = None, pending: bool = False, waiting: bool = False, unknown: bool = False
+    ) -> Iterator[SessionInfo]:
+        queues = queues_of(pending, waiting, unknown)
         if is_overridden(self, DynamoDBSessions, "read"):
-            found: Iterator[Found] = (Found(key) for key, _ in index.find(self._table, None, False))
+            found: Iterator[Found] = (Found(key) for key, _ in index.find(self._table, None, []))
         else:
-            found = index.find(self._table, owner, pending)
-        if owner is None and not pending:
+            found = index.find(self._table, owner, queues)
+        if owner is None and not queues:
             found = chain(found, self._unindexed())
-        return describe(self, found, owner, pending)
+        return describe(self, found, owner, queues)

@@ -16,7 +16,12 @@ Item: TypeAlias = dict[str, Any]
 UNITS_PER_SECOND = 1000
 """What one partition takes. A write costs a unit for each KB of each item, and twice that in a transaction."""
 _RETRY_SECONDS, _TRIES = 15.0, 10
-_THROTTLED = {"ProvisionedThroughputExceededException", "ThrottlingException", "RequestLimitExceeded"}
+_PASSING = {
+    "ProvisionedThroughputExceededException",
+    "ThrottlingException",
+    "RequestLimitExceeded",
+    "TransactionConflictException",
+}
 
 
 class Table:
@@ -57,6 +62,16 @@ class Table:
     def put(self, item: Item) -> None:
         _persist(lambda: self.client.put_item(TableName=self.name, Item=item))
 
+    def update(self, partition: str, key: str, **options: Any) -> bool:
+        """Change one item, and say whether its condition held."""
+        try:
+            _persist(lambda: self.client.update_item(**self.at(partition, key), **options))
+        except Exception as error:
+            if clients.code_of(error) != "ConditionalCheckFailedException":
+                raise
+            return False
+        return True
+
     def transact(self, actions: list[Item]) -> None:
         """Apply all of the actions or none. Raises LeaseLost if a condition fails."""
         _persist(lambda: self.client.transact_write_items(TransactItems=actions))
@@ -73,7 +88,7 @@ def _persist(request: Callable[[], object]) -> None:
             reasons = _cancellation_reasons(error)
             if "ConditionalCheckFailed" in reasons:
                 raise lost() from None
-            passing = "ValidationError" not in reasons if reasons else clients.code_of(error) in _THROTTLED
+            passing = "ValidationError" not in reasons if reasons else clients.code_of(error) in _PASSING
             if not passing or attempt == _TRIES or time.monotonic() > deadline:
                 raise
         time.sleep(min(0.02 * 2**attempt, 2) * random.SystemRandom().uniform(0.5, 1))

@@ -22,7 +22,7 @@ from .database import Database
 if TYPE_CHECKING:
     from sqlite3 import Connection
 
-VERSION = 2
+VERSION = 3
 _APPLICATION_ID = 0x434C4F50  # "CLOP"
 _PAGE_BYTES = 512
 _LEASES = (
@@ -36,6 +36,13 @@ _LISTING = (
     "CREATE INDEX newest ON listing (updated)",
     "CREATE INDEX owned ON listing (owner, updated) WHERE owner IS NOT NULL",
     "CREATE INDEX waiting ON listing (updated) WHERE pending",
+)
+_VERSION_3 = (
+    "ALTER TABLE sessions RENAME COLUMN owner TO holder",
+    "ALTER TABLE listing ADD COLUMN waiting INTEGER",
+    "ALTER TABLE listing ADD COLUMN unknown INTEGER",
+    "CREATE INDEX deferred ON listing (updated) WHERE waiting",
+    "CREATE INDEX unsettled ON listing (updated) WHERE unknown",
 )
 
 
@@ -54,7 +61,8 @@ def _prepare(database: Database, db: Connection) -> None:
     if version == VERSION:
         return
     if not is_journal:
-        _shrink_pages(db, version)
+        if version < 2:
+            _shrink_pages(db, version)
         db.execute("BEGIN EXCLUSIVE")
         version = _version(db, database.path)  # Another process may have come first.
     if version == 0:
@@ -63,8 +71,10 @@ def _prepare(database: Database, db: Connection) -> None:
         _execute(db, *_LEASES, *_LISTING, _RECORDS.format(padding="") if is_journal else _PADDED_RECORDS)
     elif version == 1:
         _execute(db, *_LISTING)
-        if not is_journal:
-            _pad_and_list(db)
+    if version < 3:
+        _execute(db, *_VERSION_3)
+    if version == 1 and not is_journal:
+        _pad_and_list(db)
     _execute(db, f"PRAGMA application_id = {_APPLICATION_ID}", f"PRAGMA user_version = {VERSION}")
 
 
@@ -113,7 +123,7 @@ def file(db: Connection, key: str, info: Mapping[str, Any] | None) -> None:
     if info is None:
         db.execute("DELETE FROM listing WHERE session = ?", (key,))
     else:
-        db.execute("REPLACE INTO listing VALUES (?, ?, ?, ?)", (key, *filing_of(info)))
+        db.execute("REPLACE INTO listing VALUES (?, ?, ?, ?, ?, ?)", (key, *filing_of(info)))
 
 
 def _execute(db: Connection, *statements: str) -> None:

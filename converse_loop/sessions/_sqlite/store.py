@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import timedelta
 from functools import partial
@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Self
 
 from ...errors import SessionBusy, SessionError
 from .._format import STATE
-from .._listing import Found, SessionInfo, describe, fingerprint, info_in
-from .._store import SessionStore, busy, is_overridden, keys_for, lost, seconds_of
+from .._listing import Found, SessionInfo, describe, fingerprint, info_in, queues_of
+from .._store import SessionStore, busy, inbox_key, is_overridden, keys_for, lost, seconds_of
 from . import schema
 from .database import MEMORY, PATIENCE, Database
 
@@ -47,9 +47,9 @@ class SQLiteSessions(SessionStore):
             self._database.close()
             raise
 
-    def acquire(self, session: str, owner: str, seconds: float) -> None:
+    def acquire(self, session: str, holder: str, seconds: float) -> None:
         patience = min(max(seconds, _LEAST_PATIENCE), PATIENCE)  # A run with a short timeout has a short lease.
-        work = partial(self._acquire, session, owner, seconds)
+        work = partial(self._acquire, session, holder, seconds)
         self._database.run(work, _WRITE, patience=patience, if_locked=SessionBusy)
         self._empty_log(patience=0)
 
@@ -58,14 +58,14 @@ class SQLiteSessions(SessionStore):
         self._remove_expired(now, db)
         taken = db.execute(
             "INSERT INTO sessions VALUES (?, ?, ?, NULL) "
-            "ON CONFLICT (id) DO UPDATE SET owner = excluded.owner, until = excluded.until WHERE until <= ?",
+            "ON CONFLICT (id) DO UPDATE SET holder = excluded.holder, until = excluded.until WHERE until <= ?",
             (key, holder, now + seconds, now),
         )
         if not taken.rowcount:
             raise busy()
 
-    def write(self, session: str, owner: str, records: Mapping[str, bytes], seconds: float | None = None) -> None:
-        self._database.run(partial(self._write, session, owner, records, seconds), _WRITE)
+    def write(self, session: str, holder: str, records: Mapping[str, bytes], seconds: float | None = None) -> None:
+        self._database.run(partial(self._write, session, holder, records, seconds), _WRITE)
 
     def _write(
         self, key: str, holder: str, records: Mapping[str, bytes], seconds: float | None, db: Connection
@@ -74,7 +74,7 @@ class SQLiteSessions(SessionStore):
         until = now + seconds if seconds else seconds
         expires = now + self._ttl if self._ttl else None
         held = db.execute(
-            "UPDATE sessions SET owner = ?, until = coalesce(?, until), expires = ? WHERE id = ? AND owner = ?",
+            "UPDATE sessions SET holder = ?, until = coalesce(?, until), expires = ? WHERE id = ? AND holder = ?",
             (None if seconds == 0 else holder, until, expires, key, holder),
         )
         if not held.rowcount:
@@ -102,6 +102,12 @@ class SQLiteSessions(SessionStore):
             return {}
         return schema.select(db, key, prefix, start)
 
+    def is_held(self, key: str) -> bool:
+        if is_overridden(self, SQLiteSessions, "acquire"):
+            return super().is_held(key)
+        query = "SELECT 1 FROM sessions WHERE id = ? AND until > ?"
+        return bool(self._database.run(lambda db: db.execute(query, (key, time.time())).fetchall()))
+
     def delete(self, session: str, owner: str | None = None) -> bool:
         """Remove a session and every trace of its text. True if there was one. Raises SessionBusy during its run."""
         existed = self._database.run(partial(self._delete, session, owner), _WRITE, if_locked=SessionBusy)
@@ -121,9 +127,10 @@ class SQLiteSessions(SessionStore):
 
     def _remove(self, key: str, db: Connection) -> bool:
         existed = db.execute("DELETE FROM records WHERE session = ?", (key,)).rowcount > 0
-        db.execute("DELETE FROM sessions WHERE id = ?", (key,))
+        had_notes = db.execute("DELETE FROM records WHERE session = ?", (inbox_key(key),)).rowcount > 0
+        db.execute("DELETE FROM sessions WHERE id IN (?, ?)", (key, inbox_key(key)))
         schema.file(db, key, None)
-        self._log_has_removed_text |= existed
+        self._log_has_removed_text |= existed or had_notes
         return existed
 
     def _empty_log(self, *, patience: float) -> None:
@@ -132,11 +139,18 @@ class SQLiteSessions(SessionStore):
         while self._log_has_removed_text:
             with suppress(SessionBusy):
                 self._database.run(self._checkpoint, patience=0, if_locked=SessionBusy)
-            if time.monotonic() >= deadline:
+            if not self._log_has_removed_text or time.monotonic() >= deadline:
                 return
+            time.sleep(0.02)
 
     def _checkpoint(self, db: Connection) -> None:
-        blocked = db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()[0][0]
+        """This never waits for a reader, such as a backup, because every run would wait with it."""
+        patience = db.execute("PRAGMA busy_timeout").fetchall()[0][0]
+        try:
+            db.execute("PRAGMA busy_timeout = 0").fetchall()
+            blocked = db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()[0][0]
+        finally:
+            db.execute(f"PRAGMA busy_timeout = {patience}").fetchall()
         self._log_has_removed_text = bool(blocked)
 
     def _tidy(self) -> None:
@@ -145,12 +159,10 @@ class SQLiteSessions(SessionStore):
             self._database.run(partial(self._remove_expired, time.time()), _WRITE, patience=0)
             self._empty_log(patience=0)
 
-    def _find(self, owner: str | None, pending: bool) -> Iterator[Found]:
-        conditions = ["(updated, listing.session) < (:updated, :key)", f"NOT coalesce({_EXPIRED}, 0)"]
+    def _find(self, owner: str | None, queues: Iterable[str]) -> Iterator[Found]:
+        conditions = ["(updated, listing.session) < (:updated, :key)", f"NOT coalesce({_EXPIRED}, 0)", *queues]
         if owner is not None:
             conditions.append("listing.owner = :owner")
-        if pending:
-            conditions.append("pending")
         query = (
             "SELECT updated, id, value FROM listing CROSS JOIN sessions ON id = listing.session "
             f"CROSS JOIN records ON records.session = id AND name = '{STATE}' WHERE {' AND '.join(conditions)} "
@@ -173,7 +185,10 @@ class SQLiteSessions(SessionStore):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def list(self, owner: str | None = None, pending: bool = False) -> Iterator[SessionInfo]:
+    def list(
+        self, owner: str | None = None, pending: bool = False, waiting: bool = False, unknown: bool = False
+    ) -> Iterator[SessionInfo]:
+        queues = queues_of(pending, waiting, unknown)
         if is_overridden(self, SQLiteSessions, "read"):
-            return describe(self, (Found(key) for key, _ in self._find(None, False)), owner, pending)
-        return describe(self, self._find(owner, pending), owner, pending)
+            return describe(self, (Found(key) for key, _ in self._find(None, [])), owner, queues)
+        return describe(self, self._find(owner, queues), owner, queues)
