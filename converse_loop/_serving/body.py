@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from .._core.approvals import Approve, Deny
+from .. import Approve, Deny
 from .._messages.media import DOCUMENT_FORMATS, MAX_BYTES, document, image, sniff
 from .._messages.parts import Part
 from ..errors import UsageError

@@ -31,7 +31,14 @@ def to_metadata(owner: Caller) -> dict[str, Any]:
 
 
 def from_metadata(owner: str | None, metadata: Mapping[str, Any]) -> Caller:
-    return Caller(owner, owner, metadata.get("claims", {}))
+    return Caller(owner, owner, metadata.get("claims", _NoClaims()))
+
+
+class _NoClaims(dict[str, Any]):
+    """The claims of an owner whom only an event has named. Each reads as None, so none grants anything."""
+
+    def __missing__(self, name: str) -> None:
+        return None
 
 
 def _without_secrets(value: Any) -> Any:

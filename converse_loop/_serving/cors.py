@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from ..errors import UsageError
-from .http import Request, Response
+from .http import HttpRequest, HttpResponse
 
 SESSION_HEADER = "X-Session-Id"
 _ORIGIN = re.compile(r"[a-z][a-z0-9+.-]*://[^/*\s]+")
@@ -18,7 +18,7 @@ class Cors:
             if not _ORIGIN.fullmatch(origin):
                 raise UsageError(f"cors names each origin in full, as in 'https://shop.example', and not {origin!r}.")
 
-    def headers(self, request: Request) -> dict[str, str]:
+    def headers(self, request: HttpRequest) -> dict[str, str]:
         """For any response to this request."""
         if not self._allows(request):
             return {"Vary": "Origin"} if self._origins else {}
@@ -29,7 +29,7 @@ class Cors:
             "Access-Control-Expose-Headers": f"{SESSION_HEADER}, Retry-After",
         }
 
-    def screen(self, request: Request) -> Response | None:
+    def screen(self, request: HttpRequest) -> HttpResponse | None:
         """The response to a preflight, or to a request that another site's page should not have sent."""
         is_preflight = request.method == "OPTIONS" and "origin" in request.headers
         if is_preflight and self._allows(request):
@@ -38,18 +38,18 @@ class Cors:
                 "Access-Control-Allow-Headers": request.headers.get("access-control-request-headers", "content-type"),
                 "Access-Control-Max-Age": "600",
             }
-            return Response(204, None, allowed)
+            return HttpResponse(204, None, allowed)
         if is_preflight or (_skipped_preflight(request) and not self._allows(request)):
-            return Response(
+            return HttpResponse(
                 403, {"error": "Pages of this origin may not call. The server names those that may in cors."}
             )
         return None
 
-    def _allows(self, request: Request) -> bool:
+    def _allows(self, request: HttpRequest) -> bool:
         return request.headers.get("origin") in self._origins
 
 
-def _skipped_preflight(request: Request) -> bool:
+def _skipped_preflight(request: HttpRequest) -> bool:
     """A browser lets any site post a form or plain text, with the user's cookies, and asks nobody first."""
     headers = request.headers
     if request.method != "POST" or "origin" not in headers or headers.get("sec-fetch-site") == "same-origin":

@@ -7,19 +7,19 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
+from .. import _access
 from .._aws.clients import code_of
-from .._bedrock.recovery.failures import Failure, classify
 from .._messages.parts import log
-from .._tools.results import private_logs
 from ..errors import LeaseLost, NoSuchSession, RequestConflict, SessionBusy, SetupError, StaleApproval, UsageError
 
 HEADERS = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
 """On every response."""
+RETRY_SOON = {"Retry-After": "1"}
 NO_SUCH_SESSION = "There is no such session."
 
 
 @dataclass(frozen=True)
-class Request:
+class HttpRequest:
     """All of it is untrusted."""
 
     method: str
@@ -31,7 +31,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Response:
+class HttpResponse:
     status: int
     body: Mapping[str, Any] | None = None
     headers: Mapping[str, str] = field(default_factory=dict)
@@ -57,26 +57,30 @@ def too_large(what: str, limit: int) -> Refusal:
     return Refusal(413, f"{what} is over {limit:,} bytes.")
 
 
-def failure(error: Exception, session: str | None = None) -> Response:
+def failure(error: Exception, session: str | None = None) -> HttpResponse:
     """The response to an error. Where something may have run, it names the session, which can be resumed."""
     match error:
         case Refusal():
-            return Response(error.status, {"error": str(error)}, error.headers)
+            return HttpResponse(error.status, {"error": str(error)}, error.headers)
         case NoSuchSession():
-            return Response(404, {"error": NO_SUCH_SESSION})
+            return HttpResponse(404, {"error": NO_SUCH_SESSION})
         case SessionBusy():
-            return Response(409, {"error": "The session is busy."}, {"Retry-After": "1"})
+            return HttpResponse(409, {"error": "The session is busy."}, RETRY_SOON)
         case StaleApproval():
-            return Response(409, {"error": str(error)})
+            return HttpResponse(409, {"error": str(error)})
         case RequestConflict():
-            return Response(422, {"error": str(error)})
+            return HttpResponse(422, {"error": str(error)})
         case UsageError():
-            return Response(400, {"error": str(error)})
+            return HttpResponse(400, {"error": str(error)})
     report(error)
     if isinstance(error, LeaseLost):
-        return Response(500, {"error": "Another run took the session over. What was done stands.", "session": session})
-    status = 503 if classify(error) in (Failure.THROTTLED, Failure.TRANSIENT) else 500
-    return Response(status, {"error": "The request failed.", "session": session})
+        return HttpResponse(
+            500, {"error": "Another run took the session over. What was done stands.", "session": session}
+        )
+    body = {"error": "The request failed.", "session": session}
+    if _access.fault_of(error).kind in ("throttling", "outage"):
+        return HttpResponse(503, body, RETRY_SOON)
+    return HttpResponse(500, body)
 
 
 def report(error: Exception) -> str:
@@ -94,13 +98,3 @@ def application_code() -> Iterator[None]:
         yield
     except UsageError as error:
         raise SetupError(str(error)) from error
-
-
-@contextmanager
-def serving_strangers() -> Iterator[None]:
-    """Keep what callers wrote out of the log."""
-    token = private_logs.set(True)
-    try:
-        yield
-    finally:
-        private_logs.reset(token)

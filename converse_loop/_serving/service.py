@@ -1,49 +1,56 @@
 """The routes, and who may do what on them."""
 
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
-from .._core.rules import Asks
-from .._loop import Loop, setup_of
+from .. import _access
+from .._loop import Loop
 from .._messages.json import digest
 from .._options import RunOptions
-from .._run.arguments import RunArguments
-from ..errors import SetupError, UsageError
+from ..errors import UsageError
 from ..sessions import SessionInfo, SessionStore
-from ..sessions._records import Records
-from ..sessions._store import ANONYMOUS, erase
+from .allowed import AllowedRun
 from .body import Sizes, attached, check_fields, decisions, parse_body, prompt_with
-from .caller import Caller, from_metadata, to_metadata
+from .caller import Caller
 from .cors import Cors
-from .http import NO_SUCH_SESSION, Refusal, Request, Response, application_code
-from .job import Job
-from .shown import Shown, listed
+from .http import NO_SUCH_SESSION, HttpRequest, HttpResponse, Refusal, application_code
+from .owners import Owners, remembered
+from .view import CallerView, listed
 
 UNGUESSABLE = 32  # Characters, as in a UUID.
 PAGE, MAX_PAGE, MAX_OFFSET = 100, 1000, 100_000
+_OWNER_UNKNOWN = re.compile(r"http/[0-9a-f]{32}")
+"""How a store lists an HTTP session whose owner and id were never stored. It has no owner, and this as its id."""
 _NO_APPROVER = "This caller may not approve calls."
+
+
+class ViewedRun(NamedTuple):
+    """A run for a front to carry out, and what its caller may see of it."""
+
+    run: AllowedRun
+    view: CallerView
 
 
 @dataclass(frozen=True)
 class Service:
     """Every method may block. Each takes the caller as the owner of its own sessions."""
 
-    loop: Loop[Any]
+    owners: Owners
     can_approve: Callable[[Caller], bool] | None
-    for_caller: Callable[[Caller], Loop[Any]] | None
     cors: Cors
     show_details: bool
     sizes: Sizes
 
-    def answer(self, request: Request, caller: Caller, data: bytes) -> Response | Job:
+    def answer(self, request: HttpRequest, caller: Caller, data: bytes) -> HttpResponse | ViewedRun:
         """The response or, where the request asks for a run, that run."""
         route, _, session = request.path.removeprefix("/").partition("/")
         if route == "sessions" and session:
             _require(request, "GET", "DELETE")
-            RunArguments(session=session)  # Checks the id.
+            _access.check_arguments(None, {"session": session})
             asking = replace(caller, owner=request.query.get("owner", caller.id) or None)
             return self._history(asking, session) if request.method == "GET" else self._delete(asking, session)
         if route in ("sessions", "pending"):
@@ -54,7 +61,7 @@ class Service:
 
     # Running.
 
-    def post(self, caller: Caller, body: Mapping[str, Any], *, names_session: bool = False) -> Response | Job:
+    def post(self, caller: Caller, body: Mapping[str, Any], *, names_session: bool = False) -> HttpResponse | ViewedRun:
         """With `names_session`, the protocol has the client name new sessions, an anonymous one too."""
         check_fields(body)
         if not isinstance(body.get("prompt"), str | None):
@@ -76,13 +83,13 @@ class Service:
             approvals=decisions(body.get("approvals"), by=caller.id, context=caller),
             regenerate=bool(body.get("regenerate")),
         )
-        RunArguments(prompt, **options)  # Checks the values, before anything is done with them.
+        _access.check_arguments(prompt, options)
         if is_owner:
             return self._as_owner(caller, prompt, options, names_session)
         return self._as_approver(caller, body["session"], options)
 
-    def _as_owner(self, caller: Caller, prompt: Any, options: RunOptions, names_session: bool) -> Job:
-        loop, session = self._loop_for(caller), options["session"]
+    def _as_owner(self, caller: Caller, prompt: Any, options: RunOptions, names_session: bool) -> ViewedRun:
+        loop, session = self.owners.loop_for(caller), options["session"]
         # Anonymous callers are kept apart only by ids that they cannot guess.
         must_exist = bool(session) and caller.id is None and not names_session
         if session and names_session and caller.id is None and len(session) < UNGUESSABLE:
@@ -91,59 +98,57 @@ class Service:
             )
         if not session and loop.sessions is not None:
             options["session"] = _new_session(caller, options["request_id"])
-        options["context"] = caller
-        if _may_pause(loop):
-            options["metadata"] = to_metadata(caller)
-        return Job(loop, prompt, options, must_exist)
+        options["context"], options["metadata"] = caller, self.owners.to_remember(caller, loop)
+        return ViewedRun(AllowedRun(loop, prompt, options, must_exist), self._view(loop, caller))
 
-    def _as_approver(self, caller: Caller, session: str, options: RunOptions) -> Response | Job:
+    def _as_approver(self, caller: Caller, session: str, options: RunOptions) -> HttpResponse | ViewedRun:
         """Only the calls that are approved see the approver. The rest of the run is the owner's."""
-        owner = self._owner_of(caller, session)
-        loop = self._loop_for(owner)
+        owner, options["owner"] = self._owner_of(caller, session)
+        loop = self.owners.loop_for(owner)
         if options["approvals"]:
             options["context"] = owner
-            return Job(loop, None, options)
-        if (result := loop.read(session, _owner_key(owner))) is None:
+            return ViewedRun(AllowedRun(loop, None, options), self._view(loop, caller))
+        if (result := loop.read(session, options["owner"])) is None:
             raise Refusal(404, NO_SUCH_SESSION)
-        return Response(200, Shown(loop, self.show_details).reply(result, session))
+        return HttpResponse(200, self._view(loop, caller).reply(result, session))
 
     # Sessions.
 
-    def _history(self, caller: Caller, session: str) -> Response:
+    def _history(self, caller: Caller, session: str) -> HttpResponse:
         is_owner = caller.id == caller.owner
         if not (is_owner or self._may_approve(caller)):
             raise Refusal(403, _NO_APPROVER)
-        loop = self._loop_for(caller if is_owner else self._owner_of(caller, session))
-        _store_of(loop)
-        if (result := loop.read(session, _owner_key(caller))) is None:
+        owner, key = (caller, _owner_key(caller)) if is_owner else self._owner_of(caller, session)
+        loop = self.owners.loop_for(owner)
+        _required(loop.sessions)
+        if (result := loop.read(session, key)) is None:
             raise Refusal(404, NO_SUCH_SESSION)
         if not (is_owner or result.pending):
             raise Refusal(403, "An approver may read a history only while a call in it waits for approval.")
-        shown = Shown(loop, self.show_details)
-        return Response(200, shown.reply(result, session) | {"messages": shown.history(result)})
+        view = self._view(loop, caller)
+        return HttpResponse(200, view.reply(result, session) | {"messages": view.history(result)})
 
-    def _delete(self, caller: Caller, session: str) -> Response:
+    def _delete(self, caller: Caller, session: str) -> HttpResponse:
         if caller.id != caller.owner:
             raise Refusal(403, "Only a session's owner may delete it.")
-        if not erase(_store_of(self._loop_for(caller)), session, _owner_key(caller)):
+        if not _access.erase(self._own_store(caller), session, _owner_key(caller)):
             raise Refusal(404, NO_SUCH_SESSION)
-        return Response(200, {"session": session, "deleted": True})
+        return HttpResponse(200, {"session": session, "deleted": True})
 
-    def _sessions(self, request: Request, caller: Caller) -> Response:
+    def _sessions(self, request: HttpRequest, caller: Caller) -> HttpResponse:
         if caller.id is None:
             raise Refusal(403, "Only a caller who has signed in has a list of sessions.")
-        return Response(200, _page(_store_of(self._loop_for(caller)).list(owner=caller.id), request.query))
+        return HttpResponse(200, _page(self._own_store(caller).list(owner=caller.id), request.query))
 
-    def _pending(self, request: Request, caller: Caller) -> Response:
+    def _pending(self, request: HttpRequest, caller: Caller) -> HttpResponse:
         if self.can_approve is None or caller.id is None:  # All anonymous callers are one owner.
             raise Refusal(403, _NO_APPROVER)
-        # A session with no owner was begun by code, and is not HTTP's to reach.
-        waiting = (info for info in self._approvers_store(caller).list(pending=True) if info.owner is not None)
-        theirs = (info for info in waiting if self._may_approve(replace(caller, owner=info.owner or None)))
+        waiting = self._approvers_store(caller).list(pending=True)
+        theirs = (info for info in waiting if self._is_in_queue_of(caller, info))
         page = _page(theirs, request.query)
         if not (page["sessions"] or self._is_approver(caller)):
             raise Refusal(403, _NO_APPROVER)
-        return Response(200, page)
+        return HttpResponse(200, page)
 
     # Who may do what, and with which loop.
 
@@ -151,57 +156,61 @@ class Service:
         with application_code():
             return self.can_approve is not None and self.can_approve(caller) is True
 
+    def _is_in_queue_of(self, caller: Caller, info: SessionInfo) -> bool:
+        if info.owner is not None:
+            return self._may_approve(replace(caller, owner=info.owner or None))
+        # Any other session with no owner was begun by code, and is not HTTP's to reach.
+        return bool(_OWNER_UNKNOWN.fullmatch(info.id)) and self._may_approve_unasked(replace(caller, owner=None))
+
     def _is_approver(self, caller: Caller) -> bool:
         """Whether an empty queue is this caller's to see: may they approve for themselves, or for just anybody?"""
+        return any(self._may_approve_unasked(replace(caller, owner=owner)) for owner in (caller.id, _access.ANONYMOUS))
+
+    def _may_approve_unasked(self, caller: Caller) -> bool:
+        """The caller has not asked to decide for this owner, so the rule may look up what is not there."""
         try:
-            return self._may_approve(caller) or self._may_approve(replace(caller, owner=ANONYMOUS))
-        except LookupError:  # The rule looks each owner up.
+            return self._may_approve(caller)
+        except LookupError:
             return False
 
     def keeps_sessions(self, caller: Caller) -> bool:
-        return self.loop.sessions is not None or self._loop_for(caller).sessions is not None
+        return self.owners.store_seen_by(caller) is not None
 
-    def _loop_for(self, owner: Caller) -> Loop[Any]:
-        if self.for_caller is None:
-            return self.loop
-        with application_code():
-            loop = self.for_caller(owner)
-        if not isinstance(loop, Loop):
-            raise SetupError(f"for_caller must return a Loop, and not {type(loop).__name__}.")
-        if loop.sessions is None and self.loop.sessions is not None:
-            return loop.replace(sessions=self.loop.sessions)
-        return loop
+    def _view(self, loop: Loop[Any], caller: Caller) -> CallerView:
+        return CallerView(loop, self.show_details)
 
     def _approvers_store(self, caller: Caller) -> SessionStore:
-        """An owner's loop cannot say where a session is, since choosing it takes the claims which are kept there."""
-        if self.loop.sessions is not None:
-            return _store_of(self.loop)
-        return _store_of(self._loop_for(replace(caller, owner=caller.id)))
+        return _required(self.owners.store_seen_by(replace(caller, owner=caller.id)))
 
-    def _owner_of(self, caller: Caller, session: str) -> Caller:
-        metadata = Records.of_session(self._approvers_store(caller), session, _owner_key(caller)).metadata()
-        if metadata is None:
+    def _own_store(self, caller: Caller) -> SessionStore:
+        return _required(self.owners.loop_for(caller).sessions)
+
+    def _owner_of(self, approver: Caller, session: str) -> tuple[Caller, str | None]:
+        """The owner of the session that an approver names, and the `owner` under which the store keeps it."""
+        store = self._approvers_store(approver)
+        key: str | None = _owner_key(approver)
+        is_so_named = approver.owner is None and _OWNER_UNKNOWN.fullmatch(session)
+        # Such an id is a key, so it reaches only a session that is listed under it, and never one with a known owner.
+        if is_so_named and any((info.id, info.owner) == (session, None) for info in store.list(pending=True)):
+            key = None
+        if (owner := remembered(store, session, key)) is None:
             raise Refusal(404, NO_SUCH_SESSION)
-        return from_metadata(caller.owner, metadata)
+        return owner, key
 
 
-def _require(request: Request, *methods: str) -> None:
+def _require(request: HttpRequest, *methods: str) -> None:
     if request.method not in methods:
         raise Refusal(405, f"Use {' or '.join(methods)}.", {"Allow": ", ".join(methods)})
 
 
 def _owner_key(caller: Caller) -> str:
-    return caller.owner or ANONYMOUS
+    return caller.owner or _access.ANONYMOUS
 
 
-def _store_of(loop: Loop[Any]) -> SessionStore:
-    if setup_of(loop).sessions is None:
+def _required(store: SessionStore | None) -> SessionStore:
+    if store is None:
         raise Refusal(404, "This service keeps no sessions.")
-    return setup_of(loop).sessions
-
-
-def _may_pause(loop: Loop[Any]) -> bool:
-    return any(traits.asks is not Asks.NEVER or traits.is_loop for traits in setup_of(loop).rules.tools.values())
+    return store
 
 
 def _new_session(caller: Caller, request_id: str | None) -> str:

@@ -6,9 +6,9 @@ import random
 from contextlib import suppress
 from typing import Any
 
+from .. import _access
 from .._aws.clients import close_connections
-from .._bedrock.target import connect
-from .._loop import Loop, setup_of
+from .._loop import Loop
 
 _CREDENTIALS_AT_HAND = ("AWS_ACCESS_KEY_ID", "AWS_LAMBDA_INITIALIZATION_TYPE")
 
@@ -20,10 +20,10 @@ def prepare(loop: Loop[Any]) -> None:
     # Making a client looks for credentials, which anywhere else may mean asking over the network.
     if any(map(os.environ.get, _CREDENTIALS_AT_HAND)):
         with suppress(Exception):
-            connect(setup_of(loop).routes)
-        if setup_of(loop).sessions is not None:
+            _access.connect(loop)
+        if loop.sessions is not None:
             with suppress(Exception):
-                setup_of(loop).sessions.prepare()
+                loop.sessions.prepare()
 
 
 @functools.cache

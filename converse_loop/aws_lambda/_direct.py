@@ -1,39 +1,40 @@
 """Direct events. Whoever may send one is trusted: with any session, with approvals, and to say who it acts for."""
 
 import os
-import re
 import sys
 from collections.abc import Mapping
 from typing import Any
 
-from .._bedrock.target import Target
-from .._loop import Loop, setup_of
+from .. import _access
+from .._loop import Loop
 from .._messages.json import digest
-from .._messages.media import MEDIA, to_messages
-from .._messages.parts import parts_of, text_of
+from .._messages.media import MEDIA
 from .._options import RunOptions
-from .._run.arguments import RunArguments
+from .._serving.allowed import AllowedRun
 from .._serving.body import attached, check_fields, decisions, decoded, prompt_with
+from .._serving.caller import Caller, from_metadata
 from .._serving.http import Refusal
-from .._serving.job import Job
+from .._serving.owners import Owners, remembered
 from ..errors import Unfinished, UsageError
 
 
-def invoke(loop: Loop[Any], event: Mapping[str, Any], retry_id: str | None, deadline: float | None) -> dict[str, Any]:
+def invoke(owners: Owners, event: Mapping[str, Any], retry_id: str | None, deadline: float | None) -> dict[str, Any]:
     on_deadline = event.get("on_deadline") or "raise"
     if on_deadline not in ("raise", "return"):
         raise UsageError("""'on_deadline' must be "raise" or "return".""")
-    reply = reply_to(job_for(loop, event, retry_id), deadline)
+    reply = reply_to(run_for(owners, event, retry_id), deadline)
     return finished(reply) if on_deadline == "raise" else reply
 
 
-def reply_to(job: Job, deadline: float | None) -> dict[str, Any]:
+def reply_to(run: AllowedRun, deadline: float | None) -> dict[str, Any]:
     try:
-        return job.run(deadline).to_dict(job.session)
+        result = run.complete(deadline)
     except Exception as error:
-        if why := job.refused_file(error):
+        if why := run.refused_file(error):
             raise UsageError(why) from error
         raise
+    run.log_unknown(result)  # A function cannot tell whether anybody reads its reply.
+    return result.to_dict(run.session)
 
 
 def finished(reply: dict[str, Any]) -> dict[str, Any]:
@@ -47,47 +48,52 @@ def finished(reply: dict[str, Any]) -> dict[str, Any]:
     raise Unfinished(f"Time ran out before the run had finished. {advice}", session)
 
 
-def job_for(loop: Loop[Any], event: Mapping[str, Any], retry_id: str | None) -> Job:
+def run_for(owners: Owners, event: Mapping[str, Any], retry_id: str | None) -> AllowedRun:
     """`retry_id` is the same each time that the event is delivered. It stands in for a missing `request_id`."""
+    prompt, options = read(event)
+    request_id = options["request_id"] or retry_id
+    session = options["session"] or (session_of(request_id) if request_id else os.urandom(16).hex())
+    loop, options["metadata"] = _loop_for(owners, event, session)
+    if not isinstance(prompt, str | None):
+        _access.check_parts(loop, prompt)
+    if loop.sessions is not None:
+        options["session"], options["request_id"] = session, request_id
+    return AllowedRun(loop, prompt, options)
+
+
+def read(event: Mapping[str, Any]) -> tuple[Any, RunOptions]:
+    """An event's prompt and options, checked before anything is done with them."""
     check_fields(event)
     try:
         prompt = prompt_with(_with_bytes(event.get("prompt")), attached(event, sys.maxsize))
     except Refusal as refusal:
         raise UsageError(str(refusal)) from None
-    session, request_id = event.get("session"), event.get("request_id")
-    if loop.sessions is not None:
-        request_id = request_id or retry_id
-        if session is None:
-            session = session_of(request_id) if request_id else os.urandom(16).hex()
+    if event.get("claims") is not None and not (isinstance(event["claims"], Mapping) and event.get("owner")):
+        raise UsageError("'claims' is an object, with the claims of the user whom 'owner' names.")
     options = RunOptions(
-        session=session,
+        session=event.get("session"),
         owner=event.get("owner"),
-        request_id=request_id,
+        request_id=event.get("request_id"),
         approvals=decisions(event.get("approvals")),
         regenerate=bool(event.get("regenerate")),
         context=event.get("context"),
     )
-    RunArguments(prompt, **options)  # Checks the values, before anything is done with them.
-    if not isinstance(prompt, str | None):
-        _check_parts(loop, prompt)
-    return Job(loop, prompt, options)
+    _access.check_arguments(prompt, options)
+    return prompt, options
 
 
-def _check_parts(loop: Loop[Any], prompt: Any) -> None:
-    """The loop trusts a program's dicts to have Converse's shape, but an event's can be any JSON."""
-    from botocore.exceptions import ParamValidationError
-
-    target = Target(setup_of(loop).routes[0])
-    try:
-        target.check(messages := to_messages(prompt))
-        for message in messages:
-            text_of(parts_of(message))  # A session reads it too, for its title.
-    except (ParamValidationError, TypeError, AttributeError, LookupError) as error:
-        place = re.search(r"messages\[\d+\](\.\w+|\[\d+\])*", str(error))  # The rest of it quotes the prompt.
-        raise UsageError(
-            f"The prompt is malformed{f' at {place[0]}' if place else ''}. Give a string, or Converse's parts or "
-            'messages, as in [{"text": "Hello"}, {"image": {"format": "png", "source": {"bytes": its base64}}}].'
-        ) from error
+def _loop_for(owners: Owners, event: Mapping[str, Any], session: str) -> tuple[Loop[Any], dict[str, Any] | None]:
+    """The loop of the event's owner, and the metadata to store. Claims come from the event, or else the session."""
+    if (name := event.get("owner")) is None:
+        return owners.main, None
+    if event.get("claims") is not None:
+        owner = Caller(name, name, event["claims"])
+        loop = owners.loop_for(owner)
+        return loop, owners.to_remember(owner, loop)
+    owner = from_metadata(name or None, {})
+    if owners.for_caller and (store := owners.store_seen_by(owner)) is not None:
+        owner = remembered(store, session, name) or owner
+    return owners.loop_for(owner), None
 
 
 def session_of(request_id: str) -> str:

@@ -1,19 +1,21 @@
 """Telling the kinds of event apart, and raising nothing that leaks."""
 
+import inspect
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from .._loop import Loop, setup_of
+from .. import _access
+from .._loop import Loop
 from .._messages.json import digest
 from .._serving import gateway
 from .._serving.body import MAX_ATTACHMENT_BYTES, MAX_BODY_BYTES, Sizes
 from .._serving.caller import Caller
 from .._serving.cors import Cors
-from .._serving.http import report, serving_strangers
+from .._serving.http import report
+from .._serving.owners import Owners
 from .._serving.service import Service
 from .._serving.startup import prepare
-from .._tools.functions import is_async
 from ..errors import ConverseLoopError, LeaseLost, SessionBusy, SetupError, Unfinished, UsageError
 from . import _direct, _http, _records
 from ._http import LambdaEvent, Principal
@@ -45,7 +47,7 @@ def make_handler(
     Args:
         can_approve: Whether an HTTP caller may decide on the calls of `caller.owner`. By default nobody may.
         principal: Who an HTTP event is from, as a name or a `Caller`. By default, whoever the authorizer names.
-        for_caller: The loop for an HTTP session's owner, in place of `loop`.
+        for_caller: The loop for a session's owner, in place of `loop`.
         prompt_from: The prompt for a record from S3, SNS, SQS or EventBridge, or None to skip the record.
         cors: The origins whose pages may call, such as "https://shop.example".
         show_details: Let HTTP callers see reasoning, and tools' arguments and results.
@@ -55,7 +57,7 @@ def make_handler(
         max_attachment_bytes: The size of one request's attachments together.
     """
     for function in (can_approve, principal, for_caller, prompt_from):
-        if is_async(function):
+        if any(map(inspect.iscoroutinefunction, (function, type(function).__call__))):
             raise UsageError(f"A handler calls plain functions, and {function!r} is async.")
     if not allow_repeats:
         if danger := _danger_of_repeats(loop):
@@ -63,13 +65,13 @@ def make_handler(
         if for_caller and loop.sessions is None:
             for_caller = _without_repeats(for_caller)
     sizes = Sizes(max_body_bytes, max_attachment_bytes)
-    service = Service(loop, can_approve, for_caller, Cors(cors), show_details, sizes)
+    service = Service(Owners(loop, for_caller), can_approve, Cors(cors), show_details, sizes)
     prepare(loop)
-    return _Handler(service, principal, prompt_from, gateway_timeout).handle
+    return _LambdaFront(service, principal, prompt_from, gateway_timeout).handle
 
 
 @dataclass(frozen=True)
-class _Handler:
+class _LambdaFront:
     service: Service
     principal: Principal | None
     prompt_from: PromptFrom | None
@@ -77,7 +79,7 @@ class _Handler:
 
     def handle(self, event: Any, context: Any = None) -> dict[str, Any]:
         try:
-            with serving_strangers():
+            with _access.private_logs():
                 return self._dispatch(event, context)
         except Unfinished as error:
             safe: Exception = Unfinished(str(error), error.session)
@@ -96,10 +98,10 @@ class _Handler:
         if _http.is_http(event):
             waits = gateway.seconds_left(_http.request_context(event), self.gateway_timeout)
             return _http.serve(self.service, self.principal, event, gateway.deadline_within(seconds, waits))
-        loop, deadline = self.service.loop, gateway.deadline_within(seconds)
+        owners, deadline = self.service.owners, gateway.deadline_within(seconds)
         if _records.is_from_aws(event):
-            return _records.Delivery(loop, self.prompt_from, deadline).handle(event)
-        return _direct.invoke(loop, event, _retry_id(event, context), deadline)
+            return _records.Delivery(owners, self.prompt_from, deadline).handle(event)
+        return _direct.invoke(owners, event, _retry_id(event, context), deadline)
 
 
 def _retry_id(event: LambdaEvent, context: Any) -> str | None:
@@ -111,13 +113,13 @@ def _retry_id(event: LambdaEvent, context: Any) -> str | None:
 
 
 def _danger_of_repeats(loop: Loop[Any]) -> str | None:
-    names = [name for name, traits in setup_of(loop).rules.tools.items() if not traits.idempotent]
+    names = _access.traits(loop).side_effects
     if loop.sessions is not None or not names:
         return None
     return (
-        f"Lambda retries events, and with no store a retry would run these tools again: {', '.join(names)}. Give the "
-        "loop sessions=DynamoDBSessions(table), mark the tools read_only or idempotent if they are, or pass "
-        "allow_repeats=True."
+        f"Lambda retries events, and with no store a retry would run these tools again, under new idempotency keys: "
+        f"{', '.join(names)}. Give the loop sessions=DynamoDBSessions(table), mark the tools read_only if they are, "
+        "or pass allow_repeats=True."
     )
 
 

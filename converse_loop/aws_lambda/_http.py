@@ -1,16 +1,15 @@
-"""The Lambda front of the HTTP interface: events from API Gateway (both payload versions) and function URLs."""
+"""The HTTP interface on Lambda: events from API Gateway (both payload versions), function URLs and load balancers."""
 
 from base64 import b64decode
 from collections.abc import Callable, Mapping
+from http import HTTPStatus
 from typing import Any, TypeAlias
-from urllib.parse import unquote
+from urllib.parse import unquote, unquote_plus
 
 from .._serving import gateway
 from .._serving.caller import Caller
-from .._serving.http import Refusal, Request, Response, application_code, failure
-from .._serving.job import Job
-from .._serving.service import Service
-from .._serving.shown import Shown
+from .._serving.http import HttpRequest, HttpResponse, Refusal, application_code, failure
+from .._serving.service import Service, ViewedRun
 
 LambdaEvent: TypeAlias = Mapping[str, Any]
 Principal: TypeAlias = Callable[[LambdaEvent], str | Caller | None]
@@ -28,31 +27,48 @@ def serve(service: Service, principal: Principal | None, event: LambdaEvent, dea
     request = _request(event)
     response = service.cors.screen(request) or _respond(service, principal, event, request, deadline)
     headers = response.all_headers | service.cors.headers(request)
-    return {"statusCode": response.status, "headers": headers, "body": response.text, "isBase64Encoded": False}
+    reply = {"statusCode": response.status, "body": response.text, "isBase64Encoded": False}
+    if _is_from_balancer(event):
+        reply["statusDescription"] = f"{response.status} {HTTPStatus(response.status).phrase}"
+        if "multiValueHeaders" in event:  # The load balancer then reads no other headers.
+            return reply | {"multiValueHeaders": {name: [value] for name, value in headers.items()}}
+    return reply | {"headers": headers}
 
 
 def _respond(
-    service: Service, principal: Principal | None, event: LambdaEvent, request: Request, deadline: float | None
-) -> Response:
+    service: Service, principal: Principal | None, event: LambdaEvent, request: HttpRequest, deadline: float | None
+) -> HttpResponse:
     context, answer = request_context(event), None
     try:
         with application_code():
             named = principal(event) if principal else gateway.caller_in(context)
         answer = service.answer(request, gateway.identified(named, context), _body(event))
-        if not isinstance(answer, Job):
+        if not isinstance(answer, ViewedRun):
             return answer
-        return Response(200, Shown(answer.loop, service.show_details).reply(answer.run(deadline), answer.session))
+        return HttpResponse(200, answer.view.reply(answer.run.complete(deadline), answer.run.session))
     except Exception as error:
-        return answer.failure(error) if isinstance(answer, Job) else failure(error)
+        return answer.run.failure(error) if isinstance(answer, ViewedRun) else failure(error)
 
 
-def _request(event: LambdaEvent) -> Request:
+def _request(event: LambdaEvent) -> HttpRequest:
     http = gateway.under(request_context(event), "http")
     method = event.get("httpMethod") or http.get("method", "POST")
     path = event.get("rawPath") or event.get("path") or http.get("path") or "/"
-    headers = {name.lower(): value for name, value in gateway.under(event, "headers").items()}
-    route = "/" if method == "POST" else _route(path)
-    return Request(method, route, gateway.under(event, "queryStringParameters"), headers)
+    headers = {name.lower(): value for name, value in _values(event, "headers", "multiValueHeaders").items()}
+    query = _values(event, "queryStringParameters", "multiValueQueryStringParameters")
+    if _is_from_balancer(event):  # It leaves them as the client encoded them.
+        query = {unquote_plus(name): unquote_plus(value) for name, value in query.items()}
+    return HttpRequest(method, "/" if method == "POST" else _route(path), query, headers)
+
+
+def _is_from_balancer(event: LambdaEvent) -> bool:
+    return "elb" in request_context(event)
+
+
+def _values(event: LambdaEvent, single: str, multiple: str) -> Mapping[str, str]:
+    """A load balancer sends one form or the other. Of several values the last counts, as in the single form."""
+    lists = gateway.under(event, multiple)
+    return gateway.under(event, single) or {name: values[-1] for name, values in lists.items() if values}
 
 
 def _route(path: str) -> str:

@@ -1,33 +1,19 @@
-"""Knowing a record again when it is delivered again, and finding the run that it began."""
+"""Knowing a record again when it is delivered again, in whatever envelope."""
 
 import json
 import os
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 from .._messages.json import digest
-from ..errors import SessionBusy
-from ..sessions import SessionStore
-from ..sessions._lease import write_once
-
-_NOTE = "names"
 
 
-def noted_names(store: SessionStore, record: Mapping[str, Any]) -> dict[str, Any]:
-    """The `session`, `owner` and `request_id` that an earlier delivery chose, if it chose any."""
-    return object_in(store.read(_note_key(record), _NOTE).get(_NOTE))
-
-
-def note_names(store: SessionStore, record: Mapping[str, Any], names: Mapping[str, Any]) -> None:
-    with suppress(SessionBusy):  # A duplicate is noting them at this moment.
-        write_once(store, _note_key(record), {_NOTE: json.dumps(names).encode()})
-
-
-def _note_key(record: Mapping[str, Any]) -> str:
-    """One event may come through two queues or topics, for which prompt_from names two runs on purpose."""
-    source = record.get("eventSourceARN") or record.get("EventSubscriptionArn")
-    return f"record/{digest(source, record_id(record))}"
+def is_test_event(record: Mapping[str, Any]) -> bool:
+    """S3 sends one when a notification is set up: to a queue, to a topic, or through a topic to a queue."""
+    content = record.get("Sns") or object_in(record.get("body"))
+    if "Message" in content:
+        content = object_in(content["Message"])
+    return content.get("Event") == "s3:TestEvent"
 
 
 def record_id(record: Mapping[str, Any]) -> str:

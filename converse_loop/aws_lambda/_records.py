@@ -8,28 +8,36 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
+from .. import _access
 from .._aws.clients import code_of
-from .._loop import Loop, setup_of
 from .._messages.media import Content
 from .._messages.parts import log
-from .._serving.http import report, serving_strangers
-from .._serving.job import Job
+from .._serving.allowed import AllowedRun
+from .._serving.http import report
+from .._serving.owners import Owners
 from ..errors import RequestConflict, SessionBusy, Unfinished, UsageError
-from . import _direct
-from ._identity import note_names, noted_names, object_in, record_id
+from . import _claims, _direct
+from ._identity import is_test_event, object_in, record_id
 
 Record: TypeAlias = dict[str, Any]
 PromptFrom: TypeAlias = Callable[[Record], Content | Mapping[str, Any] | None]
 
 _CONCURRENCY = 32
-_NAMES = ("session", "owner", "request_id")
 _ASKS = {"prompt", "session", "attachments"}  # An event has one of these at least.
 
 
-class _Message(NamedTuple):
+class _Work(NamedTuple):
+    """What a record asks for."""
+
+    run: AllowedRun
+    may_be_reworded: bool = False
+    """Whether another delivery of the record may have begun this run with another prompt."""
+
+
+class _QueueMessage(NamedTuple):
     record: Record
-    job: Callable[[], Job | None]
-    """Gives its job, or raises what kept that from being made."""
+    work: Callable[[], _Work | None]
+    """Gives its work, or raises what kept that from being found."""
 
 
 def is_from_aws(event: Mapping[str, Any]) -> bool:
@@ -43,7 +51,7 @@ def is_from_aws(event: Mapping[str, Any]) -> bool:
 class Delivery:
     """One invocation's records."""
 
-    loop: Loop[Any]
+    owners: Owners
     prompt_from: PromptFrom | None
     deadline: float | None
 
@@ -51,84 +59,74 @@ class Delivery:
         records = event["Records"] if "Records" in event else [dict(event)]
         if all(record.get("eventSource") == "aws:sqs" for record in records):
             return {"batchItemFailures": [{"itemIdentifier": failed} for failed in self._from_queue(records)]}
-        if self.prompt_from is None:
+        if self.prompt_from is None and not all(map(is_test_event, records)):
             raise UsageError("This event is from another AWS service. Give make_handler a prompt_from= function.")
         replies, errors = [], []
         for record in records:
             try:
-                replies.append(self._run(record, self._job_for(record)))
+                replies.append(self._do(self._work_for(record)))
             except Exception as error:  # One bad record must not keep the others from ever running.
                 errors.append(error)
         if errors:
             raise errors[0]
         return {"replies": replies}
 
-    def _job_for(self, record: Record) -> Job | None:
+    def _work_for(self, record: Record) -> _Work | None:
         """None if the record is skipped."""
+        if is_test_event(record):
+            return None
+        if self.prompt_from is None:
+            return _Work(_direct.run_for(self.owners, _event_in_body(record), record_id(record)))
         try:
-            with serving_strangers():
-                event = self._event_for(record)
-        except Exception:
-            if earlier := self._earlier_job(record):
+            event = _event_from(self.prompt_from, record)
+        except Exception:  # A tool of an earlier delivery may have moved the file that prompt_from reads.
+            if earlier := self._as_claimed(record):
                 return earlier
             raise
         if event is None:
-            return self._earlier_job(record)
-        job, store = _direct.job_for(self.loop, event, record_id(record)), setup_of(self.loop).sessions
-        names = {name: event.get(name) for name in _NAMES}
-        if self.prompt_from is None or store is None or not any(names.values()):
-            return job
-        # prompt_from chose where the run is kept. For the next delivery it may choose otherwise, or be unable to.
-        if noted := noted_names(store, record):
-            return _direct.job_for(self.loop, {**event, **noted}, record_id(record))
-        note_names(store, record, names)
-        return job
+            return self._as_claimed(record)
+        main = self.owners.main
+        if main.sessions is None:
+            return self._work(record, event, {})
+        # Nothing of a prompt may be stored before the loop's before_prompt has seen it.
+        words = not _access.traits(self._work(record, event, {}).run.loop).screens_prompts
+        return self._work(record, event, _claims.claim(main.sessions, record, event, words=words))
 
-    def _earlier_job(self, record: Record) -> Job | None:
-        """What goes on with an earlier delivery's run. Its tools may have moved the file that prompt_from reads."""
-        if (store := setup_of(self.loop).sessions) is None:
+    def _as_claimed(self, record: Record) -> _Work | None:
+        """The work that an earlier delivery began, if one did."""
+        if (store := self.owners.main.sessions) is None:
             return None
-        names = noted_names(store, record)
-        request_id = names.get("request_id") or record_id(record)
-        session, owner = names.get("session") or _direct.session_of(request_id), names.get("owner")
-        if self.loop.read(session, owner) is None:
+        held = _claims.claimed(store, record)
+        session = held.get("session") or _direct.session_of(held.get("request_id") or record_id(record))
+        if "prompt" not in held and _access.summary(store, session, held.get("owner")) is None:
             return None
-        return _direct.job_for(self.loop, {"session": session, "owner": owner, "context": record}, request_id)
+        return self._work(record, {}, held | {"session": session})
 
-    def _run(self, record: Record, job: Job | None) -> dict[str, Any] | None:
-        if job is None:
+    def _work(self, record: Record, event: Mapping[str, Any], held: Mapping[str, Any]) -> _Work:
+        event = {**event, **held}
+        if event.get("context") is None:
+            event["context"] = record
+        run = _direct.run_for(self.owners, event, record_id(record))
+        # Where the claim has the prompt, a conflict under the sender's own request_id is with another record.
+        return _Work(run, "prompt" not in held or event.get("request_id") is None)
+
+    def _do(self, work: _Work | None) -> dict[str, Any] | None:
+        if work is None:
             return None
         try:
-            return self._finish(job)
+            return self._finish(work.run)
         except RequestConflict:
-            if job.options["request_id"] != record_id(record):  # The sender's own, for another prompt.
+            if not work.may_be_reworded:
                 raise
-            return self._finish(replace(job, prompt=None))  # prompt_from worded it otherwise. The first wording holds.
+            return self._finish(replace(work.run, prompt=None))
 
-    def _event_for(self, record: Record) -> Mapping[str, Any] | None:
-        body = object_in(record.get("body"))
-        if body.get("Event") == "s3:TestEvent":  # S3 sends one when a notification is set up.
-            return None
-        if self.prompt_from is None:
-            if not body.keys() & _ASKS:
-                raise UsageError(
-                    'Its body must be an event, such as {"prompt": "Hello"}, unless make_handler has prompt_from=.'
-                )
-            return body
-        try:
-            given = self.prompt_from(record)
-        except Exception as error:
-            error.add_note("It was raised by prompt_from.")
-            raise
-        if isinstance(given, Mapping) and given.keys() & _ASKS:
-            return {"context": record, **given}
-        return None if given is None else {"context": record, "prompt": given}
-
-    def _finish(self, job: Job) -> dict[str, Any]:
-        reply = _direct.finished(_direct.reply_to(job, self.deadline))
+    def _finish(self, run: AllowedRun) -> dict[str, Any]:
+        reply = _direct.finished(_direct.reply_to(run, self.deadline))
         if not reply["done"]:  # Nobody reads this reply, and another delivery would change nothing.
-            log.warning("The session %r was stopped by %s", job.session, reply["stop_reason"])
+            log.warning("The session %r was stopped by %s", run.session, reply["stop_reason"])
         return reply
+
+    # SQS.
 
     def _from_queue(self, records: list[Record]) -> list[str]:
         """Run messages side by side, and give the ids of those that must come again."""
@@ -140,40 +138,75 @@ class Delivery:
                 rows.append(record)
             else:
                 others.append(record)
-        failures = _queue.work(self.loop, rows, self.deadline)["batchItemFailures"] if rows else []
+        failures = _queue.work(self.owners.main, rows, self.deadline)["batchItemFailures"] if rows else []
         with ThreadPoolExecutor(_CONCURRENCY) as pool:
-            left = pool.map(self._in_order, self._lanes(others, pool))
-            failed = [message.record["messageId"] for messages in left for message in messages]
+            failed = [name for names in pool.map(self._in_order, self._lanes(others, pool)) for name in names]
         return [failure["itemIdentifier"] for failure in failures] + failed
 
-    def _lanes(self, records: list[Record], pool: ThreadPoolExecutor) -> Iterable[list[_Message]]:
+    def _lanes(self, records: list[Record], pool: ThreadPoolExecutor) -> Iterable[list[_QueueMessage]]:
         """Messages of one FIFO group, or for one session, keep their order.
 
-        A group's jobs are made in their turn. Any other is made at once, since only its job names its session.
+        A group's work is found in its turn. Any other is found at once, since only the work names its session.
         """
-        lanes, ungrouped = defaultdict[object, list[_Message]](list), []
+        lanes, ungrouped = defaultdict[object, list[_QueueMessage]](list), []
         for record in records:
-            if group := record.get("attributes", {}).get("MessageGroupId"):
-                lanes[group].append(_Message(record, partial(self._job_for, record)))
+            if group := _fifo_group(record):
+                lanes[group].append(_QueueMessage(record, partial(self._work_for, record)))
             else:
-                ungrouped.append((record, pool.submit(self._job_for, record)))
+                ungrouped.append((record, pool.submit(self._work_for, record)))
         for record, future in ungrouped:
-            job = None if future.exception() else future.result()
-            lane = (job.options["owner"], job.session) if job and job.session else future
-            lanes[lane].append(_Message(record, future.result))
+            work = None if future.exception() else future.result()
+            lane = (work.run.options["owner"], work.run.session) if work and work.run.session else future
+            lanes[lane].append(_QueueMessage(record, future.result))
         return lanes.values()
 
-    def _in_order(self, messages: list[_Message]) -> list[_Message]:
-        """Run the messages one after the other. This gives the first that fails, and all that follow it."""
-        for position, message in enumerate(messages):
-            if self.deadline is not None and time.monotonic() >= self.deadline:
-                return messages[position:]
-            try:
-                with serving_strangers():
-                    self._run(message.record, message.job())
-            except Exception as error:
-                is_safe = isinstance(error, UsageError | SessionBusy | Unfinished)
-                why = f"{code_of(error)}: {error}" if is_safe else report(error)
-                log.warning("Message %s failed with %s", message.record["messageId"], why)
-                return messages[position:]
-        return []
+    def _in_order(self, messages: list[_QueueMessage]) -> list[str]:
+        """Run the messages one after the other, and give the ids of those that failed. In a FIFO group, the rest do."""
+        failed: list[str] = []
+        for message in messages:
+            is_held_up = bool(failed and _fifo_group(message.record))
+            is_too_late = self.deadline is not None and time.monotonic() >= self.deadline
+            if is_held_up or is_too_late or not self._succeeds(message):
+                failed.append(message.record["messageId"])
+        return failed
+
+    def _succeeds(self, message: _QueueMessage) -> bool:
+        try:
+            with _access.private_logs():
+                self._do(message.work())
+        except Exception as error:
+            is_safe = isinstance(error, UsageError | SessionBusy | Unfinished)
+            why = f"{code_of(error)}: {error}" if is_safe else report(error)
+            log.warning("Message %s failed with %s", message.record["messageId"], why)
+            return False
+        return True
+
+
+def _fifo_group(record: Record) -> str | None:
+    """On a standard queue, a group id only names a tenant, and promises no order."""
+    is_fifo = record.get("eventSourceARN", ".fifo").endswith(".fifo")
+    group: str | None = record.get("attributes", {}).get("MessageGroupId")
+    return group if is_fifo else None
+
+
+def _event_in_body(record: Record) -> Mapping[str, Any]:
+    body = object_in(record.get("body"))
+    if not body.keys() & _ASKS:
+        raise UsageError(
+            'Its body must be an event, such as {"prompt": "Hello"}, unless make_handler has prompt_from=.'
+        )
+    return body
+
+
+def _event_from(prompt_from: PromptFrom, record: Record) -> Mapping[str, Any] | None:
+    try:
+        with _access.private_logs():
+            given = prompt_from(record)
+    except Exception as error:
+        error.add_note("It was raised by prompt_from.")
+        raise
+    if given is None:
+        return None
+    event = given if isinstance(given, Mapping) and given.keys() & _ASKS else {"prompt": given}
+    _direct.read(event)  # A bad event must not be the one that holds.
+    return event

@@ -27,15 +27,15 @@ def request_context(request: Request) -> Mapping[str, Any]:
     return _header(request, b"x-amzn-request-context")
 
 
-def deadline(request: Request) -> float | None:
-    """When a run has to stop, on the monotonic clock."""
+def limits(request: Request) -> list[float | None]:
+    """The seconds until Lambda ends the invocation, and until the gateway stops waiting."""
     ends = _header(request, b"x-amzn-lambda-context").get("deadline")
     if not isinstance(ends, int | float):
-        return None
+        return []
     is_streamed = os.environ.get("AWS_LWA_INVOKE_MODE", "").lower() == "response_stream"
     context = request_context(request)
     gateway_seconds = None if is_streamed or not context else gateway.seconds_left(context)
-    return gateway.deadline_within(ends / 1000 - time.time(), gateway_seconds)
+    return [ends / 1000 - time.time(), gateway_seconds]
 
 
 def _header(request: Request, name: bytes) -> Mapping[str, Any]:

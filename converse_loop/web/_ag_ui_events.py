@@ -8,7 +8,7 @@ from typing import Any
 from ag_ui import core as ui
 from ag_ui.encoder import EventEncoder
 
-from .._serving.http import Response
+from .._serving.http import HttpResponse
 from ._ag_ui_input import DECISION_SCHEMA, call_ids
 
 Events = Iterator[ui.BaseEvent]
@@ -38,7 +38,7 @@ class AgUiEvents:
     def reply(self, reply: Mapping[str, Any]) -> str:
         return self._encode(self._finish(reply))
 
-    def failure(self, response: Response) -> str:
+    def failure(self, response: HttpResponse) -> str:
         message = (response.body or {})["error"]
         return self._encode([*self._take_back(), ui.RunErrorEvent(message=message, code=str(response.status))])
 

@@ -2,8 +2,10 @@
 
 import inspect
 from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import replace
 from typing import Any, TypeAlias, TypeVar
 
+from ag_ui.core import RunAgentInput
 from anyio import from_thread
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
@@ -18,14 +20,14 @@ from .._serving import gateway, http
 from .._serving.body import MAX_ATTACHMENT_BYTES, MAX_BODY_BYTES, Sizes, parse_body, parse_object
 from .._serving.caller import Caller
 from .._serving.cors import Cors
-from .._serving.job import Job
-from .._serving.service import Service
+from .._serving.owners import Owners
+from .._serving.service import Service, ViewedRun
 from .._serving.startup import prepare
-from .._tools.functions import is_async
 from ..errors import UsageError
 from . import _adapter, _ag_ui_input
 from ._ag_ui_events import AgUiEvents
-from ._exchange import Dialect, Exchange, OwnEvents, whole
+from ._exchange import Answering, Exchange, OwnEvents
+from ._runs import RunsUnderWay
 
 T = TypeVar("T")
 Principal: TypeAlias = Callable[[Request], str | Caller | Awaitable[str | Caller | None] | None]
@@ -42,6 +44,8 @@ def make_app(
     for_caller: Callable[[Caller], Loop[Any] | Awaitable[Loop[Any]]] | None = None,
     cors: Iterable[str] = (),
     show_details: bool = False,
+    timeout: float | None = 900.0,
+    max_runs: int | None = None,
     max_body_bytes: int = MAX_BODY_BYTES,
     max_attachment_bytes: int = MAX_ATTACHMENT_BYTES,
 ) -> Starlette:
@@ -54,6 +58,9 @@ def make_app(
         for_caller: The loop for a session's owner, in place of `loop`.
         cors: The origins whose pages may call, such as "https://shop.example".
         show_details: Let callers see reasoning, and tools' arguments and results.
+        timeout: Seconds that one request's run may take, or None for no limit.
+        max_runs: How many runs may be under way. More get 503. By default 400, or as many as the limit on open
+            files allows.
         max_body_bytes: The largest body, without its attachments.
         max_attachment_bytes: The size of one request's attachments together.
     """
@@ -62,17 +69,22 @@ def make_app(
             "principal is a function that says who a request is from. converse_loop.web has two: `authorizer` for "
             "Lambda's Web Adapter, and `anonymous` for an app without sign-in."
         )
+    if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
+        raise UsageError(f"timeout is a positive number of seconds or None, and not {timeout!r}.")
+    if max_runs is not None and not (isinstance(max_runs, int) and max_runs > 0):
+        raise UsageError(f"max_runs is a positive whole number, and not {max_runs!r}.")
     service = Service(
-        loop,
+        Owners(loop, _blocking(for_caller) if for_caller else None),
         _blocking(can_approve) if can_approve else None,
-        _blocking(for_caller) if for_caller else None,
         Cors(cors),
         show_details,
         Sizes(max_body_bytes, max_attachment_bytes),
     )
     prepare(loop)
-    front = _Front(service, principal)
-    return Starlette(routes=[Route("/ping", front.ping), *(Route(path, _At(front, path)) for path in _PATHS)])
+    runs = RunsUnderWay(max_runs)
+    front = _Front(service, principal, runs, timeout)
+    routes = [Route("/ping", front.ping), *(Route(path, _At(front, path)) for path in _PATHS)]
+    return Starlette(routes=routes, lifespan=runs.lifespan)
 
 
 def anonymous(request: Request) -> Caller:
@@ -81,71 +93,81 @@ def anonymous(request: Request) -> Caller:
 
 
 class _Front:
-    def __init__(self, service: Service, principal: Principal) -> None:
-        self._service, self._principal = service, principal
-        self._runs = 0
+    def __init__(self, service: Service, principal: Principal, runs: RunsUnderWay, timeout: float | None) -> None:
+        self._service, self._principal, self._runs, self._timeout = service, principal, runs, timeout
 
     async def ping(self, request: Request) -> JSONResponse:
         """AgentCore keeps a container that is busy, even once its client has left."""
-        return JSONResponse({"status": "HealthyBusy" if self._runs else "Healthy"}, headers=http.HEADERS)
+        return JSONResponse(self._runs.health(), headers=http.HEADERS)
 
     async def serve(self, path: str, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
-        asked = http.Request(request.method, path, request.query_params, request.headers)
-        headers = self._service.cors.headers(asked)
-        try:
-            response = await self._respond(request, asked, headers)
-        except ClientDisconnect:
-            response = whole(http.Response(499), headers)
-        except HTTPException as error:  # From one of the application's own functions.
-            response = whole(http.Response(error.status_code, {"error": error.detail}, error.headers or {}), headers)
-        except Exception as error:
-            response = whole(http.failure(error), headers)
-        is_run = isinstance(response, Exchange)
-        self._runs += is_run
-        try:
-            await response(scope, receive, send)
-        finally:
-            self._runs -= is_run
+        asked = http.HttpRequest(request.method, path, request.query_params, request.headers)
+        response = await self._respond(request, asked)
+        await response(scope, receive, send)
 
-    async def _respond(self, request: Request, asked: http.Request, headers: dict[str, str]) -> ASGIApp:
-        service, deadline = self._service, _adapter.deadline(request)
+    async def _respond(self, request: Request, asked: http.HttpRequest) -> ASGIApp:
+        service, deadline = self._service, gateway.deadline_within(self._timeout, *_adapter.limits(request))
+        answering = Answering(service.cors.headers(asked), errors_as_200=_is_from_agentcore(asked))
         if screened := service.cors.screen(asked):
-            return whole(screened, headers)
-        with http.application_code():
-            caller = gateway.identified(await self._principal_of(request), _adapter.request_context(request))
-        limit = service.sizes.total
-        if asked.path in ("/ag-ui", "/invocations"):
-            limit = max(limit, _ag_ui_input.MAX_BYTES)
-        data = await _read(request, limit) if asked.method == "POST" else b""
-        answer, dialect = await run_in_threadpool(self._answer, asked, caller, data)
-        if isinstance(answer, Job):
-            return Exchange(answer, deadline, dialect, service.show_details, headers)
-        return whole(answer, headers, dialect)
+            return answering.whole(screened)
+        if asked.method == "POST" and "text/event-stream" in asked.headers.get("accept", ""):
+            answering = replace(answering, dialect=OwnEvents())
+        try:
+            with http.application_code():
+                caller = gateway.identified(await self._principal_of(request), _adapter.request_context(request))
+            data = await _read(request, self._limit_of(asked)) if asked.method == "POST" else b""
+            if _may_be_ag_ui(asked) and (given := await run_in_threadpool(_ag_ui_request, asked, data)):
+                answering = replace(answering, dialect=AgUiEvents(given))
+                answer = await run_in_threadpool(self._answer_ag_ui, caller, given)
+            else:
+                answer = await run_in_threadpool(self._answer, asked, caller, data)
+            if not isinstance(answer, ViewedRun):
+                return answering.whole(answer)
+            self._runs.require_room()
+            return Exchange(answer, deadline, answering, self._runs)
+        except ClientDisconnect:
+            return answering.whole(http.HttpResponse(499))
+        except HTTPException as error:  # From one of the application's own functions.
+            return answering.whole(http.HttpResponse(error.status_code, {"error": error.detail}, error.headers or {}))
+        except Exception as error:
+            return answering.whole(http.failure(error))
+
+    def _limit_of(self, asked: http.HttpRequest) -> int:
+        limit = self._service.sizes.total
+        return max(limit, _ag_ui_input.MAX_BYTES) if _may_be_ag_ui(asked) else limit
 
     async def _principal_of(self, request: Request) -> object:
-        if is_async(self._principal):
-            found = self._principal(request)
-        else:  # It may look a token up.
-            found = await run_in_threadpool(self._principal, request)
+        principal, is_async = self._principal, inspect.iscoroutinefunction(self._principal)
+        found = principal(request) if is_async else await run_in_threadpool(principal, request)  # It may block.
         return await found if inspect.isawaitable(found) else found
 
-    def _answer(self, asked: http.Request, caller: Caller, data: bytes) -> tuple[http.Response | Job, Dialect | None]:
+    def _answer_ag_ui(self, caller: Caller, given: RunAgentInput) -> http.HttpResponse | ViewedRun:
         service = self._service
-        if asked.method != "POST":
-            return service.answer(asked, caller, data), None
-        # AgentCore sends everything to the one path, whichever protocol its runtime was made for.
-        if asked.path == "/ag-ui" or (asked.path == "/invocations" and "threadId" in parse_object(data)):
-            given = _ag_ui_input.parse(data)
-            body = _ag_ui_input.to_body(given, service.sizes, keeps_sessions=service.keeps_sessions(caller))
-            return service.post(caller, body, names_session=True), AgUiEvents(given)
-        dialect = OwnEvents() if "text/event-stream" in asked.headers.get("accept", "") else None
-        if asked.path == "/invocations" and _AGENTCORE_SESSION in asked.headers and service.keeps_sessions(caller):
+        body = _ag_ui_input.to_body(given, service.sizes, keeps_sessions=service.keeps_sessions(caller))
+        return service.post(caller, body, names_session=True)
+
+    def _answer(self, asked: http.HttpRequest, caller: Caller, data: bytes) -> http.HttpResponse | ViewedRun:
+        service = self._service
+        if asked.method == "POST" and _is_from_agentcore(asked) and service.keeps_sessions(caller):
             body = parse_body(data, service.sizes)
             if body.get("session") is None:
                 body["session"] = asked.headers[_AGENTCORE_SESSION]
-                return service.post(caller, body, names_session=True), dialect
-        return service.answer(asked, caller, data), dialect
+                return service.post(caller, body, names_session=True)
+        return service.answer(asked, caller, data)
+
+
+def _is_from_agentcore(asked: http.HttpRequest) -> bool:
+    return asked.path == "/invocations" and _AGENTCORE_SESSION in asked.headers
+
+
+def _may_be_ag_ui(asked: http.HttpRequest) -> bool:
+    """AgentCore sends everything to the one path, whichever protocol its runtime was made for."""
+    return asked.method == "POST" and asked.path in ("/ag-ui", "/invocations")
+
+
+def _ag_ui_request(asked: http.HttpRequest, data: bytes) -> RunAgentInput | None:
+    return _ag_ui_input.parse(data) if asked.path == "/ag-ui" or "threadId" in parse_object(data) else None
 
 
 class _At:

@@ -4,6 +4,7 @@ import asyncio
 import json
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 from urllib.parse import quote
 
@@ -11,12 +12,12 @@ import anyio
 from starlette import responses
 from starlette.types import Receive, Scope, Send
 
+from .. import AsyncStream, Result, _access
 from .._serving.cors import SESSION_HEADER
-from .._serving.http import HEADERS, Response, serving_strangers
-from .._serving.job import Job
-from .._serving.shown import Shown
-from .._streams import AsyncStream
+from .._serving.http import HEADERS, HttpResponse
+from .._serving.service import ViewedRun
 from ..errors import LimitExceeded
+from ._runs import RunsUnderWay
 
 KEEP_ALIVE_SECONDS = 10.0
 _STREAM_HEADERS = {
@@ -33,7 +34,7 @@ class Dialect(Protocol):
     def start(self) -> str: ...
     def event(self, event: Mapping[str, Any]) -> str: ...
     def reply(self, reply: Mapping[str, Any]) -> str: ...
-    def failure(self, response: Response) -> str: ...
+    def failure(self, response: HttpResponse) -> str: ...
 
 
 class OwnEvents:
@@ -48,34 +49,47 @@ class OwnEvents:
     def reply(self, reply: Mapping[str, Any]) -> str:
         return self.event({"type": "result", **reply})
 
-    def failure(self, response: Response) -> str:
+    def failure(self, response: HttpResponse) -> str:
         return self.event({"type": "error", "status": response.status, **(response.body or {})})
 
 
-def whole(response: Response, headers: Mapping[str, str], dialect: Dialect | None = None) -> responses.Response:
-    """A response that is already complete. With a dialect, a reply is sent as a stream of one."""
-    if dialect and response.status == 200 and response.body:
-        return responses.Response(dialect.start() + dialect.reply(response.body), 200, {**_STREAM_HEADERS, **headers})
-    return responses.Response(response.text, response.status, {**response.all_headers, **headers})
+@dataclass(frozen=True)
+class Answering:
+    """How one request is answered."""
+
+    headers: Mapping[str, str]
+    dialect: Dialect | None = None
+    """None if the client wants one JSON reply."""
+    errors_as_200: bool = False
+    """AgentCore turns any error status into 424, and drops its body."""
+
+    def whole(self, response: HttpResponse) -> responses.Response:
+        """A response that is already complete. With a dialect, a reply is sent as a stream of one."""
+        dialect, is_disguised = self.dialect, self.errors_as_200 and response.status >= 400
+        if dialect and (is_disguised or (response.status == 200 and response.body)):
+            last = dialect.failure(response) if is_disguised else dialect.reply(response.body or {})
+            return responses.Response(dialect.start() + last, 200, {**_STREAM_HEADERS, **self.headers})
+        if is_disguised:
+            response = replace(response, status=200, body={**(response.body or {}), "status": response.status})
+        return responses.Response(response.text, response.status, {**response.all_headers, **self.headers})
 
 
 class Exchange:
-    """An ASGI response that runs a job: as a stream in a dialect or, with none, as one JSON reply.
+    """An ASGI response that carries a run out: as a stream in a dialect or, with none, as one JSON reply.
 
     The run has a task of its own and never waits for the client, so one who stops reading cannot hold a session.
     """
 
-    def __init__(
-        self, job: Job, deadline: float | None, dialect: Dialect | None, details: bool, headers: Mapping[str, str]
-    ) -> None:
-        self._job, self._deadline = job, deadline
-        self._dialect, self._shown, self._headers = dialect, Shown(job.loop, details), headers
+    def __init__(self, asked: ViewedRun, deadline: float | None, answering: Answering, runs: RunsUnderWay) -> None:
+        self._allowed, self._view = asked
+        self._deadline, self._answering, self._runs = deadline, answering, runs
+        self._dialect = answering.dialect
         self._unsent: list[str] = []
         self._news = asyncio.Event()
         self._is_streaming = False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        run = asyncio.create_task(self._run())
+        run = self._runs.start(self._run())
         run.add_done_callback(lambda _: self._news.set())
         leaving = asyncio.create_task(_disconnect(receive))
         leaving.add_done_callback(lambda _: run.cancel())
@@ -84,7 +98,7 @@ class Exchange:
             if self._is_streaming:
                 await self._stream(run, send)
             elif not run.cancelled():
-                await whole(run.result(), self._headers)(scope, receive, send)
+                await self._answering.whole(run.result())(scope, receive, send)
             else:  # Nobody reads this, but a server and its middleware expect every request to get a response.
                 await responses.Response(status_code=499)(scope, receive, send)
         except OSError:  # The client has left.
@@ -95,23 +109,30 @@ class Exchange:
             with anyio.CancelScope(shield=True):
                 await asyncio.wait([run])
 
-    async def _run(self) -> Response:
-        job, dialect = self._job, self._dialect
-        with serving_strangers():
+    async def _run(self) -> HttpResponse:
+        allowed, dialect = self._allowed, self._dialect
+        with _access.private_logs():
             try:
-                stream = AsyncStream[Any](job.start(self._deadline, stream=dialect is not None))
-                with suppress(LimitExceeded):
-                    async with stream:
-                        await self._follow(stream)
-                reply = self._shown.reply(stream.result, job.session)
+                reply = self._view.reply(await self._result(), allowed.session)
                 if dialect and self._is_streaming:
                     self._add(dialect.reply(reply))
-                return Response(200, reply)
+                return HttpResponse(200, reply)
             except Exception as error:
-                response = job.failure(error)
+                response = allowed.failure(error)
                 if dialect and self._is_streaming:
                     self._add(dialect.failure(response))
                 return response
+
+    async def _result(self) -> Result[Any]:
+        stream = AsyncStream[Any](self._allowed.start(self._deadline, stream=self._dialect is not None))
+        try:
+            with suppress(LimitExceeded):
+                async with stream:
+                    await self._follow(stream)
+        except asyncio.CancelledError:  # The client has left, or the server is stopping.
+            self._allowed.log_unknown(stream.result)
+            raise
+        return stream.result
 
     async def _follow(self, stream: AsyncStream[Any]) -> None:
         await stream.open()  # Until here, a failure can still have its own status.
@@ -120,17 +141,17 @@ class Exchange:
             self._add(self._dialect.start())
         async for event in stream:
             if self._dialect:
-                self._add("".join(map(self._dialect.event, self._shown.events(event))))
+                self._add("".join(map(self._dialect.event, self._view.events(event))))
 
     def _add(self, text: str) -> None:
         if text:
             self._unsent.append(text)
             self._news.set()
 
-    async def _stream(self, run: asyncio.Task[Response], send: Send) -> None:
-        headers = {**_STREAM_HEADERS, **self._headers}
-        if self._job.session:
-            headers[SESSION_HEADER] = quote(self._job.session, safe="")
+    async def _stream(self, run: asyncio.Task[HttpResponse], send: Send) -> None:
+        headers = {**_STREAM_HEADERS, **self._answering.headers}
+        if self._allowed.session:
+            headers[SESSION_HEADER] = quote(self._allowed.session, safe="")
         encoded = [(name.lower().encode(), value.encode("latin-1")) for name, value in headers.items()]
         await send({"type": "http.response.start", "status": 200, "headers": encoded})
         while self._unsent or not run.done():

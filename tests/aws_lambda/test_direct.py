@@ -29,12 +29,13 @@ def test_a_conversation_with_an_approval(memory):
 
 
 def test_no_store_and_no_context_are_needed():
-    reply = make_handler(Shop(idempotent=True).loop)({"prompt": "Hello"}, None)
+    reply = make_handler(Shop(read_only=True).loop)({"prompt": "Hello"}, None)
     assert (reply["text"], reply["session"]) == ("Heard: Hello", None)
 
 
-def test_side_effects_with_no_store_are_refused_unless_repeats_are_allowed():
-    shop = Shop()
+@pytest.mark.parametrize("idempotent", [False, True])
+def test_side_effects_with_no_store_are_refused_unless_repeats_are_allowed(idempotent):
+    shop = Shop(idempotent=idempotent)
     with pytest.raises(UsageError, match=r"refund.*allow_repeats=True"):
         make_handler(shop.loop)
     assert post(make_handler(Loop(), for_caller=lambda caller: shop.loop), {"prompt": "Refund it"})["status"] == 500
@@ -120,7 +121,7 @@ def test_a_bad_event_is_a_usage_error(memory, event):
     ],
 )
 def test_a_malformed_part_is_a_usage_error_that_quotes_nothing(memory, prompt, place, has_store):
-    handler = make_handler(Shop(memory if has_store else None, idempotent=True).loop)
+    handler = make_handler(Shop(memory if has_store else None, read_only=True).loop)
     with pytest.raises(UsageError) as raised:
         handler({"prompt": prompt}, Context())
     assert place in str(raised.value)
@@ -151,3 +152,33 @@ def test_no_error_or_log_line_quotes_a_caller_unless_debugging(memory, caplog, l
     assert "SECRET" not in str(failure.value)
     assert "KeyError" in caplog.text
     assert ("SECRET" in caplog.text, "Traceback" in caplog.text) == (shown, shown)
+
+
+def by_role(shop):
+    """A handler whose viewers get no tools."""
+    viewers = shop.loop.replace(tools=[])
+    return make_handler(
+        shop.loop,
+        can_approve=lambda caller: caller.id == "clerk",
+        for_caller=lambda caller: shop.loop if caller.claims["role"] == "buyer" else viewers,
+    )
+
+
+@pytest.mark.parametrize(("role", "has_tools"), [("buyer", True), ("viewer", False), (None, False)])
+@pytest.mark.parametrize("said_by", ["the event", "an earlier request"])
+def test_an_event_that_names_an_owner_runs_that_owners_loop(memory, role, has_tools, said_by):
+    shop, event = Shop(memory), {"prompt": "Hello", "session": "s", "owner": "ann"}
+    handler = by_role(shop)
+    if role and said_by == "the event":
+        event["claims"] = {"role": role}
+    elif role:
+        post(handler, {"prompt": "Hi", "session": "s"}, "ann", claims={"role": role})
+    assert handler(event, Context())["done"]
+    assert ("toolConfig" in shop.bedrock.requests[-1]) == has_tools
+
+
+def test_the_calls_of_an_event_with_an_owner_can_be_decided_over_http(memory):
+    shop = Shop(memory, approval=True)
+    handler = by_role(shop)
+    paused = handler({"prompt": "Refund it", "owner": "ann", "claims": {"role": "buyer"}}, Context())
+    assert post(handler, approving(paused) | {"owner": "ann"}, "clerk")["text"] == "Refunded A1."

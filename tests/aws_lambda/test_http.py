@@ -76,3 +76,25 @@ def test_a_principal_function_keeps_the_authorizers_claims(memory):
     handler = make_handler(shop.loop, principal=lambda event: event["requestContext"].get("tenant"))
     post(handler, {"prompt": "Refund it"}, tenant="t")
     assert (shop.refunds[0].context.id, shop.refunds[0].context.claims) == ("t", {"sub": "customer-1"})
+
+
+@pytest.mark.parametrize("multiple", [False, True])
+def test_a_load_balancers_event_is_served_in_its_own_form(memory, multiple):
+    shop = Shop(memory, approval=True)
+    handler = make_handler(shop.loop, principal=lambda event: "a@b", can_approve=lambda caller: True)
+
+    def send(method, path, headers, query, body=""):
+        fields = {"headers": headers, "queryStringParameters": query}
+        if multiple:
+            lists = [{name: [value] for name, value in given.items()} for given in (headers, query)]
+            fields = dict(zip(("multiValueHeaders", "multiValueQueryStringParameters"), lists, strict=True))
+        return handler({"requestContext": {"elb": {}}, "httpMethod": method, "path": path, "body": body} | fields)
+
+    body = json.dumps({"prompt": "Refund it", "session": "s"})
+    refused = send("POST", "/", {"origin": "https://other.example", "content-type": "text/plain"}, {}, body)
+    assert (refused["statusDescription"], shop.bedrock.requests) == ("403 Forbidden", [])
+    served = send("POST", "/", {}, {}, body)
+    assert ("headers" in served) != multiple
+    content_type = served["multiValueHeaders"]["Content-Type"][0] if multiple else served["headers"]["Content-Type"]
+    assert content_type == "application/json"
+    assert send("GET", "/sessions/s", {}, {"owner": "a%40b"})["statusCode"] == 200

@@ -2,12 +2,16 @@
 
 import itertools
 import json
+import threading
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from converse_loop import document
+from converse_loop._messages.json import digest
 from converse_loop.aws_lambda import HandlerError, make_handler
-from converse_loop.errors import Unfinished, UsageError
+from converse_loop.errors import OutcomeUnknown, Unfinished, UsageError
 from converse_loop.testing import call, error
 from tests.sessions.support import Shop, texts
 
@@ -177,5 +181,103 @@ def test_messages_for_one_session_run_in_order(memory, prompt_from):
 def test_a_fifo_group_stops_at_its_first_failure(memory):
     shop = Shop(memory)
     sent = [("a1", {"prompt": "One"}), ("a2", {}), ("b1", {"prompt": "Two"}), ("a3", {"prompt": "Three"})]
-    event = records(*(sqs(body, name, MessageGroupId=name[0]) for name, body in sent))
+    event = records(*(sqs(body, name, MessageGroupId=name[0]) | {"eventSourceARN": "q.fifo"} for name, body in sent))
     assert (failures(make_handler(shop.loop)(event, Context())), len(shop.bedrock.requests)) == (["a2", "a3"], 2)
+
+
+def test_on_a_standard_queue_a_bad_message_fails_alone_whatever_its_group_or_session(memory):
+    shop = Shop(memory)
+    shop.bedrock.script(error("AccessDeniedException"))
+    bodies = {"bad": {}, "refused": {"prompt": "One", "session": "s"}, "good": {"prompt": "Two", "session": "s"}}
+    event = records(*(sqs(body, name, MessageGroupId="t") | {"eventSourceARN": "q"} for name, body in bodies.items()))
+    assert sorted(failures(make_handler(shop.loop)(event, Context()))) == ["bad", "refused"]
+    assert memory.messages("s")[-1]["content"] == [{"text": "Heard: Two"}]
+
+
+@pytest.mark.parametrize("prompt_from", [None, lambda record: 1 / 0])
+def test_s3s_test_event_is_skipped_by_every_route(memory, prompt_from):
+    test = json.dumps({"Service": "Amazon S3", "Event": "s3:TestEvent"})
+    handler = make_handler(Shop(memory).loop, prompt_from=prompt_from)
+    assert handler(records(sns("1", test)), Context()) == {"replies": [None]}
+    assert failures(handler(records(sqs(test), sqs(sns("1", test)["Sns"])), Context())) == []
+
+
+def test_deliveries_at_the_same_moment_make_one_run_whatever_sessions_they_name(store):
+    shop, together = Shop(store), threading.Barrier(4)
+
+    def prompt_from(record):
+        together.wait(60)
+        return {"prompt": f"Refund it, {uuid.uuid4()}", "session": uuid.uuid4().hex}
+
+    handler = make_handler(shop.loop, prompt_from=prompt_from)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: handler(records(sqs(records(s3("1")))), Context()), range(4)))
+    assert (len(shop.refunds), len(list(store.list()))) == (1, 1)
+
+
+@pytest.mark.parametrize("later", ["others", "none", "raises"])
+def test_the_first_prompt_session_owner_and_context_hold_even_if_nothing_of_them_ran(store, monkeypatch, later):
+    shop, bill = Shop(store), document(b"a,b", name="bill.csv")
+
+    def event(number):
+        names = {"session": f"s{number}", "owner": f"o{number}", "request_id": f"r{number}"}
+        return {"prompt": [bill, f"Refund it {number}"], "context": {"try": number}, **names}
+
+    given = iter([event(1), *{"others": [event(2)], "none": [None], "raises": []}[later]])
+    handler = make_handler(shop.loop, prompt_from=lambda record: next(given))
+    with monkeypatch.context() as patch:
+        patch.setattr("converse_loop._access.complete", lambda run: 1 / 0)
+        with pytest.raises(HandlerError):
+            handler(records(s3("1")), Context())
+    assert handler(records(s3("1")), Context())["replies"][0]["done"]
+    assert store.messages("s1", "o1")[0]["content"] == [bill, {"text": "Refund it 1"}]
+    assert [refund.context for refund in shop.refunds] == [{"try": 1}]
+
+
+def test_a_context_that_json_cannot_hold_still_reaches_the_tools(memory):
+    shop, connection = Shop(memory), object()
+    make_handler(shop.loop, prompt_from=lambda _: {"prompt": "Refund it", "context": connection})(records(s3("1")))
+    assert shop.refunds[0].context is connection
+
+
+def test_a_bad_event_from_prompt_from_does_not_hold(memory):
+    given = iter([{"prompt": "Hello", "session": 5}, "Hello"])
+    handler = make_handler(Shop(memory).loop, prompt_from=lambda record: next(given))
+    with pytest.raises(UsageError):
+        handler(records(s3("1")), Context())
+    assert handler(records(s3("1")), Context())["replies"][0]["text"] == "Heard: Hello"
+
+
+def test_two_records_with_one_request_id_and_different_prompts_conflict(memory):
+    handler = make_handler(Shop(memory).loop, prompt_from=lambda r: {"prompt": r["body"], "request_id": "same"})
+    assert failures(handler(records(sqs("One", "1"), sqs("Two", "2")), Context())) == ["2"]
+
+
+@pytest.mark.parametrize("session", [None, "named"])
+@pytest.mark.parametrize("later", ["Refund it, worded otherwise", None])
+def test_a_run_that_version_0_2_began_is_finished_and_not_repeated(memory, monkeypatch, session, later):
+    """That version stored no prompt, and a note only where prompt_from named something."""
+    monkeypatch.delenv("AWS_LAMBDA_FUNCTION_NAME", raising=False)
+    shop, identity = Shop(memory), digest(None, ["sns", "1"])
+    if session:
+        key, note = f"record/{digest(None, identity)}", {"session": session, "owner": None, "request_id": None}
+        memory.acquire(key, "old", 30)
+        memory.write(key, "old", {"names": json.dumps(note).encode()}, 0)
+    shop.bedrock.script(call("refund", order="A1"), error("AccessDeniedException"))
+    with pytest.raises(Exception, match="AccessDenied"):
+        shop.run("Refund it", session=session or digest(None, identity), request_id=identity)
+
+    event = later and {"prompt": later, "session": session and "another"}
+    (reply,) = make_handler(shop.loop, prompt_from=lambda record: event)(records(sns("1")), Context())["replies"]
+    assert (reply["text"], len(shop.refunds)) == ("Refunded A1.", 1)
+
+
+def test_an_unknown_outcome_is_logged_as_an_error_and_listed(store, caplog):
+    def cannot_tell():
+        raise OutcomeUnknown("The bank did not answer.")
+
+    shop = Shop(store)
+    shop.during_refund = cannot_tell
+    assert failures(make_handler(shop.loop)(records(sqs({"prompt": "Refund it", "session": "s"})), Context())) == []
+    (logged,) = [record.getMessage() for record in caplog.records if record.levelname == "ERROR"]
+    assert ("refund" in logged, "'s'" in logged, "A1" in logged) == (True, True, False)

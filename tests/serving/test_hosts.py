@@ -10,7 +10,7 @@ from fastapi import FastAPI, HTTPException
 
 from converse_loop import Loop
 from converse_loop.errors import UsageError
-from converse_loop.testing import delay
+from converse_loop.testing import delay, error
 from converse_loop.web import Caller, anonymous, authorizer, make_app
 from tests.aws_lambda.support import approving
 from tests.sessions.support import Shop
@@ -133,7 +133,6 @@ def test_an_adapters_settings_that_were_left_behind_do_not_count_under_mangum(se
 def test_agentcores_session_is_the_conversation_of_its_caller(serve, memory):
     shop = Shop(memory)
     server = serve(make_app(shop.loop, principal=from_headers))
-    assert server.get("/ping", None) == {"status": "Healthy"}
     first = server.send("POST", "/invocations", '{"prompt": "One"}', "ann", headers={SESSION: UUID})
     second = server.events({"prompt": "Two"}, "ann", path="/invocations", headers={SESSION: UUID})
     server.events({"prompt": "Three"}, "bob", path="/invocations", headers={SESSION: UUID})
@@ -146,7 +145,42 @@ def test_agentcores_session_is_the_conversation_of_its_caller(serve, memory):
     assert [len(request["messages"]) for request in shop.bedrock.requests] == [1, 3, 1]
 
 
-@pytest.mark.parametrize(("session", "status"), [(UUID, 200), ("short", 400)])
+@pytest.mark.parametrize(("session", "status"), [(UUID, None), ("short", 400)])
 def test_agentcore_may_name_an_anonymous_session_if_nobody_could_guess_it(memory, session, status):
     client = AppFront(Shop(memory).loop, principal=anonymous)
-    assert client.send("POST", "/invocations", '{"prompt": "Hi"}', None, headers={SESSION: session}).status == status
+    assert (
+        client.send("POST", "/invocations", '{"prompt": "Hi"}', None, headers={SESSION: session}).get("status")
+        == status
+    )
+
+
+def test_the_pings_time_is_now_while_busy_and_stands_still_once_idle(serve, memory, clock):
+    shop = Shop(memory)
+    shop.bedrock.script(delay(0, "word " * 20_000, between=0.01))
+    server = serve(make_app(shop.loop, principal=from_headers))
+    with server.stream({"prompt": "Talk"}) as stream:
+        stream.until("text_delta")
+        clock.advance(1000)
+        assert server.get("/ping") == {
+            "status": "HealthyBusy",
+            "time_of_last_update": pytest.approx(time.time(), abs=60),
+        }
+    server.wait_until_idle()
+    idle = server.get("/ping")
+    clock.advance(1000)
+    assert server.get("/ping") == idle
+    assert idle["time_of_last_update"] == pytest.approx(time.time() - 1000, abs=60)
+
+
+def test_errors_reach_agentcores_callers_inside_a_200(serve, memory):
+    shop = Shop(memory)
+    shop.bedrock.respond(error("AccessDeniedException"))
+    server, through = serve(make_app(shop.loop, principal=from_headers)), {"headers": {SESSION: UUID}}
+    for body, status in (({"prompt": 5}, 400), ({"prompt": "Hi"}, 500)):
+        whole = server.send("POST", "/invocations", json.dumps(body), "ann", **through)
+        (last,) = server.events(body, "ann", path="/invocations", **through)
+        assert (whole.status, whole["status"], last["type"], last["status"]) == (200, status, "error", status)
+        assert whole["error"] == last["error"]
+    ag_ui = {"threadId": "t", "runId": "r", "messages": [], "tools": [], "context": []}
+    assert server.events(ag_ui, "ann", path="/invocations", **through)[-1]["type"] == "RUN_ERROR"
+    assert server.send("POST", "/invocations", '{"prompt": 5}', "ann").status == 400

@@ -1,16 +1,21 @@
 """Lists, histories, deletion and the approvers' queue, through both fronts."""
 
+import shutil
 from datetime import datetime
+from pathlib import Path
 from urllib.parse import quote
 
 import pytest
 from pydantic import BaseModel
 
 from converse_loop import Loop, tool
+from converse_loop._messages.json import digest
 from converse_loop.errors import OutcomeUnknown
+from converse_loop.sessions import SQLiteSessions
 from converse_loop.testing import LocalBedrock, call, reasoning
 from tests.aws_lambda.support import approving
 from tests.helpers import assistant, user
+from tests.sessions.format_1.depot import Depot
 from tests.sessions.support import Shop
 
 from .support import STAFF, is_staff
@@ -144,3 +149,38 @@ def test_a_pause_inside_a_loop_that_is_a_tool_keeps_the_owners_claims(front, mem
 
     assert client.post(approving(paused) | {"owner": "customer-1"}, **STAFF)["done"]
     assert (shop.refunds[0].context.id, seen[-1].id, seen[-1].claims["plan"]) == ("clerk-1", "customer-1", "gold")
+
+
+def test_an_approval_that_waited_in_format_1_is_in_the_queue_and_can_be_decided(front, tmp_path):
+    saved = Path(__file__).parents[1] / "sessions/format_1/states/sqlite.bin"
+    with SQLiteSessions(shutil.copy(saved, tmp_path)) as store:
+        depot = Depot(store)
+        client = front(depot.loop, can_approve=is_staff)
+        (waiting,) = client.get("/pending", **STAFF)["sessions"]
+        decision = {
+            "owner": waiting["owner"],
+            "session": waiting["id"],
+            "approvals": {waiting["pending"][0]["id"]: True},
+        }
+        assert client.post(decision).status == 403
+        assert client.post({"session": waiting["id"]}, None).status == 404
+        assert client.get(f"/sessions/{waiting['id']}?owner=", **STAFF)["pending"] == waiting["pending"]
+        assert (client.post(decision, **STAFF)["done"], depot.effects) == (True, ["large"])
+        assert client.get("/pending", **STAFF)["sessions"] == []
+
+
+def test_a_session_whose_owner_is_known_is_not_reached_by_its_key(front, memory):
+    client = front(Shop(memory, approval=True).loop, can_approve=lambda caller: caller.owner is None)
+    paused = client.post({"prompt": "Refund it", "session": "s"})
+    by_key = {"owner": None, "session": f"http/{digest('customer-1', 's')}"}
+    assert client.post(approving(paused) | by_key, **STAFF).status == 404
+
+
+def test_a_pending_calls_arguments_also_come_as_text_which_no_browser_rounds(front, memory):
+    @tool(approval=True)
+    def remove(record: int) -> str:
+        return "Removed."
+
+    loop = Loop(tools=[remove], client=LocalBedrock([call("remove", record=2**63 + 1)]).client(), sessions=memory)
+    (pending,) = front(loop).post({"prompt": "Remove it"})["pending"]
+    assert pending["input_json"] == '{"record": 9223372036854775809}'

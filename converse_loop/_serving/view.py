@@ -3,17 +3,17 @@
 Without details, only what is listed here gets through, so that nothing new can leak by being forgotten.
 """
 
+import json
 from collections.abc import Iterator
 from typing import Any
 
-from .._bedrock.wire.written_calls import written_as_call
-from .._loop import Loop, setup_of
+from .. import _access
+from .._loop import Loop
 from .._messages.json import plain
 from .._messages.media import MEDIA, is_file
 from .._messages.parts import Message, Part, is_correction, part_text, parts_of, text_of
 from .._result import Result
-from .._tools.output import ANSWER_TOOL
-from ..events import Event, TurnEnd
+from ..events import Event, ToolCall, TurnEnd
 from ..sessions import SessionInfo
 
 _PUBLIC_FIELDS = {
@@ -29,11 +29,12 @@ _PUBLIC_FIELDS = {
 }
 
 
-class Shown:
+class CallerView:
     """What is seen of one loop's work."""
 
     def __init__(self, loop: Loop[Any], details: bool) -> None:
-        self._setup, self._details = setup_of(loop), details
+        self._loop, self._details = loop, details
+        self._answer_tool = _access.traits(loop).answer_tool
 
     def events(self, happened: Event) -> Iterator[dict[str, Any]]:
         if self._details:
@@ -46,7 +47,7 @@ class Shown:
             yield {name: whole[name] for name in ("type", *_PUBLIC_FIELDS[happened.type])}
 
     def reply(self, result: Result[Any], session: str | None) -> dict[str, Any]:
-        whole = result.to_dict(session)
+        whole = result.to_dict(session) | {"pending": _pending(result.pending)}
         if self._details:
             return whole
         if not result.done and self._is_a_call(result.text):
@@ -70,22 +71,26 @@ class Shown:
             return [_without_files(part) for part in parts]
         if message["role"] == "assistant" and self._is_a_call(text_of(parts)):
             parts = [part for part in parts if not part_text(part)]
-        return [public for part in parts if (public := _public(part, self._setup.output is not None))]
+        return [public for part in parts if (public := _public(part, self._answer_tool))]
 
     def _is_a_call(self, text: str) -> bool:
-        """A call that the model wrote out as text has its arguments in it. A typed answer may name a tool too."""
-        output = self._setup.output
-        return written_as_call(text, self._setup.toolbox.tools) and not (output and output.resembles(text))
+        """A call that the model wrote out as text has its arguments in it."""
+        return _access.is_written_call(self._loop, text)
 
 
 def listed(info: SessionInfo) -> dict[str, Any]:
     about = {"id": info.id, "owner": info.owner or None, "title": info.title, "updated": info.updated.isoformat()}
-    return about | {"pending": plain(info.pending)}
+    return about | {"pending": _pending(info.pending)}
 
 
-def _public(part: Part, is_typed: bool) -> Part | None:
+def _pending(calls: list[ToolCall]) -> list[dict[str, Any]]:
+    """A browser rounds a long number as it parses it, so an approver is also given the arguments as text."""
+    return [call | {"input_json": json.dumps(call["input"], ensure_ascii=False)} for call in plain(calls)]
+
+
+def _public(part: Part, answer_tool: str | None) -> Part | None:
     match part:
-        case {"toolUse": use} if is_typed and use.get("name") == ANSWER_TOOL:
+        case {"toolUse": use} if answer_tool and use.get("name") == answer_tool:
             return part
         case {"toolUse": use}:
             return {"toolUse": _only(use, "toolUseId", "name")}

@@ -1,33 +1,22 @@
 """A run that has been asked for and allowed, and that a front carries out in its own way."""
 
-import re
 import time
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from .._bedrock.recovery.advice import words_of
-from .._bedrock.recovery.failures import is_refusal
-from .._loop import Loop, complete, start
+from .. import _access
+from .._loop import Loop
 from .._messages.media import Content, is_file, to_messages
-from .._messages.parts import parts_of, reply_end
+from .._messages.parts import log, parts_of, reply_end
 from .._options import RunOptions
 from .._result import Result
-from .._run.run import Run
-from ..errors import ConverseLoopError, LimitExceeded
-from .http import Response, failure
-
-# Some refusals of a file say no more than "Validation Error".
-_ABOUT_A_FILE = r"\b(image|document|video|audio|pdf|mime|file)s?\b|^validation error$"
-_CAUSES = {
-    "password|encrypt": "it is protected by a password",
-    "exceed|maximum|too (large|many)": "it is too large, or has too many pages",
-    "support": "this model does not take that kind of file",
-}
+from ..errors import LimitExceeded
+from .http import HttpResponse, failure
 
 
 @dataclass(frozen=True)
-class Job:
+class AllowedRun:
     loop: Loop[Any]
     prompt: Content | None
     options: RunOptions
@@ -38,22 +27,32 @@ class Job:
     def session(self) -> str | None:
         return self.options.get("session")
 
-    def start(self, deadline: float | None, *, stream: bool = False) -> Run:
+    def start(self, deadline: float | None, *, stream: bool = False) -> _access.Run:
         """`deadline` is on the monotonic clock."""
         options = self.options.copy()
         options["timeout"] = None if deadline is None else deadline - time.monotonic()
-        return start(self.loop, self.prompt, options, stream=stream, must_exist=self.must_exist)
+        return _access.start(self.loop, self.prompt, options, stream=stream, must_exist=self.must_exist)
 
-    def run(self, deadline: float | None) -> Result[Any]:
+    def complete(self, deadline: float | None) -> Result[Any]:
         """This blocks. A limit that was reached is a result like any other."""
         try:
-            return complete(self.start(deadline))
+            return _access.complete(self.start(deadline))
         except LimitExceeded as limit:
             return limit.result
 
-    def failure(self, error: Exception) -> Response:
+    def log_unknown(self, result: Result[Any]) -> None:
+        """Tell the operator of unknown outcomes, where there may be no caller to tell."""
+        if result.unknown:
+            log.error(
+                "The outcome is unknown of %s, in the session %r. Check whether it took effect. "
+                "store.list(unknown=True) gives such sessions.",
+                ", ".join(f"{call.name} (call {call.id})" for call in result.unknown),
+                self.session,
+            )
+
+    def failure(self, error: Exception) -> HttpResponse:
         if why := self.refused_file(error):
-            return Response(400, {"error": why, "session": self.session})
+            return HttpResponse(400, {"error": why, "session": self.session})
         return failure(error, self.session)
 
     def refused_file(self, error: Exception) -> str | None:
@@ -61,13 +60,10 @@ class Job:
 
         A request goes without any other file that is refused. With no prompt, the job goes on with a stored one.
         """
-        if isinstance(error, ConverseLoopError) or not is_refusal(error):
+        fault = _access.fault_of(error)
+        if fault.kind != "file" or not self._has_unanswered_file(error):
             return None
-        if not (re.search(_ABOUT_A_FILE, words := words_of(error)) and self._has_unanswered_file(error)):
-            return None
-        causes = (cause for pattern, cause in _CAUSES.items() if re.search(pattern, words))
-        cause = next(causes, "it is damaged, or is not in the format that it claims")
-        return f"The model refused an attached file: {cause}. Send a new message, with another file or none."
+        return f"The model refused an attached file: {fault.cause}. Send a new message, with another file or none."
 
     def _has_unanswered_file(self, error: Exception) -> bool:
         with suppress(Exception):  # The store may be failing too.
