@@ -97,14 +97,14 @@ class Output:
         return self._snapshots.dump(value)
 
     def restore(self, dumped: Any) -> Any:
-        """The value that was dumped, with no validator run. Raises ValueError if it no longer fits the type."""
+        """The value that was dumped, with no validator run. Raises ValueError if it must be validated afresh."""
         return self._snapshots.restore(dumped)
 
     @functools.cached_property
     def _snapshots(self) -> "Snapshots":
         from .snapshot import Snapshots
 
-        return Snapshots(self._adapter.core_schema)
+        return Snapshots(self._adapter)
 
     def _is_call(self, answer: Any) -> bool:
         if self._wrapped or self._schema.get("additionalProperties") or not isinstance(answer, dict):

@@ -2,6 +2,7 @@
 
 Pydantic's own JSON will not do: serializers, aliases and excluded fields change it, and reading it runs validators.
 So the value itself is written down. Scalars and lists stand for themselves, and all else is `{class name: contents}`.
+Private attributes are left out, since a validator may have put the run's context there, with its secrets.
 Reading imports nothing and runs no `__init__` of a model, a dataclass or a plain object.
 """
 
@@ -24,14 +25,16 @@ from typing import Any, NamedTuple
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
-from pydantic import BaseModel
-from pydantic_core import MultiHostUrl, Url
+from pydantic import BaseModel, TypeAdapter
+from pydantic_core import MultiHostUrl, PydanticUndefined, Url
 
-from .._messages.json import base64_text
+from .._messages.json import base64_text, digest
 from .._messages.objects import attributes_of
-from .schema import parts_of
+from .functions import name_of
+from .schema import inline, parts_of
 
-_VERSION = 1
+_VERSION = 2
+"""Version 1 kept private attributes, and did not say which type it was of."""
 _BUILT_IN = {kind.__name__: kind for kind in (dict, tuple, set, frozenset, bytes, float, re.Pattern)}
 _ADDRESSES = (IPv4Address, IPv4Network, IPv6Address, IPv6Network)
 _MADE_FROM_TEXT = (Decimal, Fraction, complex, UUID, PurePath, ZoneInfo, Url, MultiHostUrl, *_ADDRESSES)
@@ -45,14 +48,26 @@ class _Form(NamedTuple):
     build: Callable[[Any, Any], Any]
 
 
+def _object_contents(value: Any) -> dict[str, Any]:
+    attributes = attributes_of(value)
+    public = {name: item for name, item in attributes.items() if not name.startswith("_")}
+    if dataclasses.is_dataclass(value):
+        return public | {field.name: attributes[field.name] for field in dataclasses.fields(value) if field.init}
+    # Pydantic's own classes, such as its URLs, keep their one value under a private name.
+    if len(public) < len(attributes) and type(value).__module__ != "pydantic.networks":
+        raise ValueError("it would be broken without its private attributes")
+    return attributes
+
+
 def _build_object(kind: Any, attributes: dict[str, Any]) -> Any:
     value = object.__new__(kind)
     for field in dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ():
-        if field.init and field.name not in attributes:  # It was added since.
+        if field.name not in attributes:  # It is private, or was added since.
             made = field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
-            if made is dataclasses.MISSING:
+            if made is not dataclasses.MISSING:
+                attributes[field.name] = made
+            elif field.init:
                 raise ValueError(f"{kind.__name__} has a new field, {field.name}")
-            attributes[field.name] = made
     for name, item in attributes.items():
         object.__setattr__(value, name, item)
     return value
@@ -60,11 +75,11 @@ def _build_object(kind: Any, attributes: dict[str, Any]) -> Any:
 
 def _model_contents(model: BaseModel) -> list[Any]:
     fields = {name: item for name, item in vars(model).items() if name in type(model).model_fields}
-    return [fields, sorted(model.model_fields_set), model.model_extra, model.__pydantic_private__]
+    return [fields, sorted(model.model_fields_set), model.model_extra]
 
 
 def _build_model(kind: Any, contents: list[Any]) -> Any:
-    stored, given, extra, private = contents
+    stored, given, extra, *kept_by_version_1 = contents
     fields: dict[str, Any] = {}
     for name, field in kind.model_fields.items():
         if name not in stored and field.is_required():
@@ -73,9 +88,18 @@ def _build_model(kind: Any, contents: list[Any]) -> Any:
             stored[name] if name in stored else field.get_default(call_default_factory=True, validated_data=fields)
         )
     state = {"__dict__": fields, "__pydantic_fields_set__": set(given)}
+    private = kept_by_version_1[0] if kept_by_version_1 else _private_defaults(kind)
     model = object.__new__(kind)
     BaseModel.__setstate__(model, state | {"__pydantic_extra__": extra, "__pydantic_private__": private})
     return model
+
+
+def _private_defaults(kind: Any) -> dict[str, Any] | None:
+    defaults = {
+        name: private.default_factory() if private.default_factory else private.get_default()
+        for name, private in kind.__private_attributes__.items()
+    }
+    return {name: item for name, item in defaults.items() if item is not PydanticUndefined} if defaults else None
 
 
 def _build_dict(kind: Any, pairs: list[Any]) -> Any:
@@ -99,14 +123,16 @@ _FORMS = (
     _Form(timedelta, lambda span: [span.days, span.seconds, span.microseconds], lambda kind, parts: kind(*parts)),
     _Form(re.Pattern, lambda pattern: [pattern.pattern, pattern.flags], lambda _, parts: re.compile(*parts)),
     _Form(_MADE_FROM_TEXT, str, lambda kind, text: kind(text)),
-    _Form(object, attributes_of, _build_object),
+    _Form(object, _object_contents, _build_object),
 )
 
 
 class Snapshots:
-    """For the values of one type, given as its core schema."""
+    """For the values of one type."""
 
-    def __init__(self, core_schema: Any) -> None:
+    def __init__(self, adapter: TypeAdapter[Any]) -> None:
+        self._adapter, core_schema = adapter, adapter.core_schema
+        self._type = digest(adapter.json_schema(), _validators_in(core_schema))
         # The type's own classes go by their bare names, so that they may be local, or move to another module.
         self._classes: dict[str, type] = dict(_BUILT_IN)
         for kind in dict.fromkeys(_classes_in(core_schema)):
@@ -119,16 +145,29 @@ class Snapshots:
     def dump(self, value: Any) -> dict[str, Any]:
         """What can't be written down, such as a value that holds itself, gives a snapshot that `restore` refuses."""
         with suppress(Exception):
-            return {"version": _VERSION, "value": self._write(value, set())}
+            return {"version": _VERSION, "type": self._type, "value": self._write(value, set())}
         return {"version": _VERSION}
 
     def restore(self, snapshot: dict[str, Any]) -> Any:
+        """Raises ValueError if the answer has to be validated afresh, as when its type has changed."""
         if snapshot["version"] > _VERSION:
             raise ValueError("The answer was stored by a newer release. Upgrade converse-loop.")
+        if snapshot.get("type", self._type) != self._type:
+            raise ValueError("The output type has changed since the answer was stored.")
         try:
-            return self._read(snapshot["value"])
+            value = self._read(snapshot["value"])
+            if "type" not in snapshot:
+                self._check(value)
+            return value
         except Exception as error:
             raise ValueError(f"The stored answer cannot be rebuilt as the output type: {error!r}") from error
+
+    def _check(self, value: Any) -> None:
+        """Where it is not known which type a value had, it must fit today's schema. No validator runs."""
+        from .checker import Checker
+
+        schema = inline(self._adapter.json_schema(mode="serialization"), allow_recursion=True)
+        Checker(schema).check(self._adapter.dump_python(value, mode="json", by_alias=True, warnings=False))
 
     def _write(self, value: Any, parents: set[int]) -> Any:
         kind = type(value)
@@ -159,6 +198,13 @@ class Snapshots:
 
 def _form_of(kind: type) -> _Form:
     return next(form for form in _FORMS if issubclass(kind, form.classes))
+
+
+def _validators_in(core_schema: Any) -> list[str]:
+    """The names of the functions that judge a value, of which its JSON Schema says nothing."""
+    found = (part.get("function") for part in parts_of(core_schema) if isinstance(part, dict))
+    functions = (item["function"] for item in found if isinstance(item, dict) and "function" in item)
+    return sorted({name_of(function) for function in functions})
 
 
 def _classes_in(core_schema: Any) -> Iterator[type]:

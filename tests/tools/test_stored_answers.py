@@ -22,12 +22,15 @@ from pydantic import (
     PrivateAttr,
     RootModel,
     SecretStr,
+    ValidationInfo,
     create_model,
     model_validator,
 )
 from typing_extensions import TypedDict
 
 from converse_loop import Loop
+from converse_loop._tools.output import Output
+from converse_loop.errors import SessionError
 from converse_loop.sessions import SQLiteSessions
 from converse_loop.testing import LocalBedrock, call
 
@@ -51,7 +54,6 @@ class Everything(BaseModel):
     model_config = ConfigDict(extra="allow", frozen=True)
     count: Annotated[Doubled, PlainSerializer(lambda _: "hidden")] = Field(alias="Count")
     left_out: str = Field(exclude=True)
-    password: SecretStr
     link: HttpUrl
     size: Size
     kinds: tuple[Decimal, date, datetime, time, timedelta, UUID, Path, bytes, ipaddress.IPv4Interface, re.Pattern]
@@ -60,16 +62,10 @@ class Everything(BaseModel):
     unset: int = 0
     _note: str = PrivateAttr("")
 
-    @model_validator(mode="after")
-    def noted(self):
-        self._note = "seen"
-        return self
-
 
 EVERYTHING = {
     "Count": 1,
     "left_out": "x",
-    "password": "p",
     "link": "https://example.com",
     "size": "s",
     "more": {"dict": [1]},
@@ -129,10 +125,10 @@ class Money:
         return self.cents == other.cents
 
 
-def ask(kind, answer, store):
+def ask(kind, answer, store, context=None):
     client = LocalBedrock([call("final_answer", answer)]).client()
     loop = Loop("amazon.nova-lite-v1:0", output=kind, client=client, sessions=store)
-    return loop.run("Go.", session="s", request_id="r").output
+    return loop.run("Go.", session="s", request_id="r", context=context).output
 
 
 @pytest.fixture
@@ -162,9 +158,59 @@ def test_an_answer_comes_back_equal(kind, answer, store):
     assert (again, type(again), validated) == (first, type(first), [])
 
 
-def test_an_answer_outlives_a_redeploy_that_adds_a_field(store):
-    ask(create_model("Order", count=Doubled), {"count": 1}, store)
-    validated.clear()
+def test_an_answer_is_validated_afresh_when_its_type_has_changed(store):
+    ask(create_model("Order", count=int), {"count": 1}, store)
     newer = create_model("Order", count=Doubled, tags=(list[str], Field(default_factory=list)))
     again = ask(newer, {}, store)
-    assert (type(again), again.model_dump(), validated) == (newer, {"count": 2, "tags": []}, [])
+    assert (type(again), again.model_dump()) == (newer, {"count": 2, "tags": []})
+    assert ask(create_model("Order", count=Doubled), {}, store).count == 2  # Only a validator is new.
+    for stricter in (str, Literal[2], Annotated[int, Field(gt=5)]):
+        with pytest.raises(SessionError, match="does not fit"):
+            ask(create_model("Order", count=stricter), {}, store)
+
+
+class Bound(BaseModel):
+    count: int
+    _key: str = PrivateAttr("none")
+
+    @model_validator(mode="after")
+    def bind(self, info: ValidationInfo):
+        self._key = info.context
+        return self
+
+
+@dataclasses.dataclass
+class Record:
+    count: int
+
+
+def bound_record(record, info):
+    record._key = info.context
+    return record
+
+
+def as_secret(_, info):
+    return SecretStr(info.context)
+
+
+@pytest.mark.parametrize(
+    ("kind", "answer"),
+    [
+        (Bound, {"count": 1}),
+        (list[Bound], {"value": [{"count": 1}]}),
+        (Annotated[Record, AfterValidator(bound_record)], {"count": 1}),
+        (Annotated[str, AfterValidator(as_secret)], {"value": "x"}),
+    ],
+)
+def test_what_a_validator_keeps_in_private_is_not_stored(kind, answer, store):
+    first = ask(kind, answer, store, "made-up-key")
+    assert b"made-up-key" not in b"".join(store.read("s", "").values())
+    assert repr(ask(kind, {}, store, "made-up-key")) == repr(first)
+
+
+def test_a_snapshot_of_version_1_opens_whole_unless_it_breaks_the_type():
+    stored = {"version": 1, "value": {"Bound": [{"dict": {"count": 7}}, ["count"], None, {"dict": {"_key": "k"}}]}}
+    opened = Output(Bound).restore(stored)
+    assert (opened.count, opened._key) == (7, "k")
+    with pytest.raises(ValueError, match="maximum"):
+        Output(create_model("Bound", count=Annotated[int, Field(le=5)])).restore(stored)
