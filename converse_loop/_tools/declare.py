@@ -128,7 +128,7 @@ class Tool:
                 self.signature = signature_of(function, unbound=unbound)
             if self.signature and not spec:
                 description = self.options.description or self.signature.description
-                self._given = None if self.options.schema is None else GivenSchema(self.options.schema)
+                self._given = None if self.options.schema is None else GivenSchema.of(self.options.schema)
             else:
                 description, self._given = str((spec or {}).get("description") or ""), GivenSchema.of_spec(spec or {})
             source = self._given or self.signature

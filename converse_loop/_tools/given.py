@@ -30,7 +30,11 @@ class GivenSchema:
             schema = schema.get("json", schema)
         if not isinstance(schema, dict):
             raise ValueError("a schema dict needs 'inputSchema': {'json': {...}}, or 'input_schema'")
-        return _read(json.dumps(schema, default=plain), bool(spec.get("strict")))
+        return GivenSchema.of(schema, is_strict=bool(spec.get("strict")))
+
+    @staticmethod
+    def of(schema: Schema, *, is_strict: bool = False) -> "GivenSchema":
+        return _read(json.dumps(schema, default=plain), is_strict)
 
     def check(self, arguments: dict[str, Any]) -> None:
         """Raises BadCall."""

@@ -1,23 +1,16 @@
 """The tools of an MCP server, as ordinary tools. Needs the extra `mcp`."""
 
 import asyncio
-import re
-from collections.abc import Callable, Collection, Mapping
-from typing import Any, TypeAlias
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from typing import Any
 
-from .._messages.json import digest
-from .._messages.parts import log
-from .._run.threads import spawn
-from .._tools.declare import tool
-from .._tools.names import unused
-from .._tools.schema import inline
-from ..errors import UsageError
-from ._connection import Connection, transport_for
-from ._results import value_of
+from ..errors import ConverseLoopError, ToolError, UsageError
+from ._connection import Connection
+from ._tools import ServerTools, ToolPolicy
+from ._transport import Headers, check_headers, transport_for
 
-__all__ = ["MCPTools", "mcp_tools"]
-
-_Functions: TypeAlias = list[Callable[..., Any]]
+__all__ = ["MCPTools", "ServerTools", "mcp_tools"]
 
 
 def mcp_tools(
@@ -25,97 +18,91 @@ def mcp_tools(
     *,
     trust_hints: bool = False,
     approval: bool = False,
+    repeatable: bool = False,
     timeout: float = 60.0,
+    list_ttl: float = 0.0,
     prefix: str = "",
     env: Mapping[str, str] | None = None,
-    headers: Mapping[str, str] | None = None,
+    headers: Headers | None = None,
 ) -> "MCPTools":
     """Connect to a server, and give its tools for the length of a `with` or an `async with` block.
 
+    A server that exits is started again, and an expired session is replaced, when it is next needed.
+
     Args:
-        server: A command as a list, for stdio; a URL, for streamable HTTP; or a transport of the SDK's.
+        server: A command as a list, for stdio; a URL, for streamable HTTP; or a transport of the SDK's. A transport
+            can be opened only once, so to have it restarted, give a function that makes one.
         trust_hints: Believe the server when it says that a tool is read-only or idempotent.
         approval: Pause for approval before every call that is not known to be read-only.
+        repeatable: The same call twice in a row runs twice, as with `tool(repeatable=True)`.
         timeout: Seconds to wait for the server to start, and for each call.
+        list_ttl: Seconds for which runs use the last list of tools. By default each run asks for it.
         prefix: Put before each name, to keep two servers' tools apart.
         env: Variables for the command, which inherits only a few harmless ones.
-        headers: Sent with every request to the URL, such as `{"Authorization": "Bearer ..."}`.
+        headers: Sent with every request to the URL, such as `{"Authorization": "Bearer ..."}`. For a token
+            that expires, give a function, sync or async. It is called before each request.
     """
     if isinstance(server, str) and not server.startswith(("http://", "https://")):
         raise UsageError("An MCP server is a URL, or a command as a list, such as ['python', 'server.py'].")
     if headers and not isinstance(server, str):
         raise UsageError("headers= is for an MCP server at a URL. Give a command its secrets with env=.")
-    for name, value in (headers or {}).items():
-        if not (isinstance(value, str) and value.isascii() and value.isprintable() and value == value.strip()):
-            raise UsageError(f"The header {name!r} must be ASCII text on one line, with no space at either end.")
-
-    def declare_all(connection: Connection) -> _Functions:
-        tools: dict[str, Callable[..., Any]] = {}
-        for remote in connection.listed(timeout):
-            name = _name(prefix + remote.name, tools)
-            try:
-                tools[name] = _declare(connection, remote, name, trust_hints, approval, timeout)
-            except (ValueError, TypeError, AttributeError, RecursionError) as problem:
-                log.warning("The MCP tool %r is left out: %s", remote.name, problem)
-        return list(tools.values())
-
-    return MCPTools(lambda: Connection(transport_for(server, env, headers)), declare_all)
+    if not timeout > 0:
+        raise UsageError(f"timeout is a number of seconds above 0, not {timeout!r}.")
+    if headers and not callable(headers):
+        check_headers(headers)
+    policy = ToolPolicy(trust_hints, approval, repeatable, prefix, list_ttl)
+    return MCPTools(lambda: Connection(lambda: transport_for(server, env, headers, timeout), timeout), policy)
 
 
 class MCPTools:
     """What `mcp_tools` gives. Entering it connects, and gives the list of tools."""
 
-    def __init__(self, connect: Callable[[], Connection], declare: Callable[[Connection], _Functions]) -> None:
-        self._connect, self._declare = connect, declare
-        self._open: Connection | None = None
+    def __init__(self, connect: Callable[[], Connection], policy: ToolPolicy) -> None:
+        self._connect, self._policy = connect, policy
+        self._connection: Connection | None = None
 
-    def __enter__(self) -> _Functions:
+    def open(self) -> ServerTools:
+        """Connect with no `with` block, until `close` or the end of the process."""
         connection = self._start()
         try:
-            return self._declare(connection)
+            return self._tools(connection, connection.list_tools())
         except BaseException:
-            self.__exit__()
+            self.close()
             raise
 
-    def __exit__(self, *_: object) -> None:
-        connection, self._open = self._open, None
+    def close(self) -> None:
+        """End the session, and stop a command. Later calls to the tools do not run."""
+        connection, self._connection = self._connection, None
         if connection:
-            connection.close()
+            connection.close().result()
 
-    async def __aenter__(self) -> _Functions:
+    def __enter__(self) -> ServerTools:
+        return self.open()
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> ServerTools:
         connection = self._start()
         try:
-            return await asyncio.wrap_future(spawn(lambda: self._declare(connection)))
+            return await asyncio.to_thread(self._tools, connection, connection.list_tools())
         except BaseException:
             await self.__aexit__()
             raise
 
     async def __aexit__(self, *_: object) -> None:
-        await asyncio.shield(asyncio.wrap_future(spawn(self.__exit__)))
+        connection, self._connection = self._connection, None
+        if connection:
+            await asyncio.wrap_future(connection.close())
 
     def _start(self) -> Connection:
-        if self._open:
+        if self._connection:
             raise UsageError("This MCP connection is open already. Call mcp_tools(...) again for another.")
-        self._open = self._connect()
-        return self._open
+        self._connection = self._connect()
+        return self._connection
 
-
-def _name(wanted: str, taken: Collection[str]) -> str:
-    name = re.sub(r"\W", "_", wanted, flags=re.ASCII) or "tool"  # Hyphens go too: Nova fails on them.
-    return unused(f"{name[:55]}_{digest(wanted)[:8]}" if len(name) > 64 else name, taken)
-
-
-def _declare(
-    connection: Connection, remote: Any, name: str, trust: bool, approval: bool, timeout: float
-) -> Callable[..., Any]:
-    async def call(**arguments: Any) -> Any:
-        return value_of(await connection.call(remote.name, arguments))
-
-    call.__name__ = name
-    read_only = trust and remote.annotations.read_only_hint
-    options: dict[str, Any] = {
-        "description": remote.description,
-        "schema": inline(remote.input_schema, allow_recursion=True),
-        "idempotent": trust and remote.annotations.idempotent_hint,
-    }
-    return tool(call, read_only=read_only, approval=approval and not read_only, timeout=timeout, **options)
+    def _tools(self, connection: Connection, listing: Future[list[Any]]) -> ServerTools:
+        try:
+            return ServerTools(connection, listing.result(), self._policy)
+        except ToolError as error:  # Its cause may quote the address, which is kept only from the model.
+            raise ConverseLoopError(f"The MCP server gave no tools: {error.__cause__}. {error}") from error.__cause__

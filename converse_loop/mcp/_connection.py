@@ -1,127 +1,133 @@
-"""The connection to a server, through the SDK."""
+"""A server, through all of its sessions: it is started again when it is next needed, with back-off."""
 
 import asyncio
-import sys
-from collections.abc import AsyncIterator, Mapping, Sequence
-from concurrent.futures import Future, wait
-from contextlib import asynccontextmanager, suppress
-from typing import Any, TextIO, cast
+import math
+import os
+import threading
+from collections.abc import Awaitable, Callable, Coroutine
+from concurrent.futures import Future
+from time import monotonic
+from typing import Any, TypeVar
 
 from .._messages.parts import log
-from .._run.threads import spawn
-from .._tools.dialects import modern
-from .._tools.schema import inline, object_root
-from ..errors import ConverseLoopError, MissingExtra, OutcomeUnknown, ToolError
+from ..errors import ConverseLoopError
+from ._failures import described, failure_of, is_pipe_closed, is_session_lost, not_run, unreachable
+from ._session import Session
+from ._transport import Delivery, delivery
 
-try:
-    import httpx2
-    from mcp import Client, MCPError, StdioServerParameters, stdio_client, types
-    from mcp.client.streamable_http import streamable_http_client
-except ImportError as error:
-    raise MissingExtra.named("mcp") from error
+T = TypeVar("T")
 
-MAX_PAGES = 1000
-_DRAFT = "https://json-schema.org/draft/2020-12/schema"
-_REFUSALS = (types.INVALID_PARAMS, types.METHOD_NOT_FOUND)
-
-
-def transport_for(server: Any, env: Mapping[str, str] | None, headers: Mapping[str, str] | None) -> Any:
-    if isinstance(server, str):
-        return _over_http(server, headers)
-    if isinstance(server, Sequence):
-        command, *arguments = map(str, server)
-        parameters = StdioServerParameters(command=command, args=arguments, env=dict(env) if env else None)
-        return stdio_client(parameters, cast(TextIO, sys.__stderr__))  # A notebook's `sys.stderr` is no real file.
-    return server
-
-
-@asynccontextmanager
-async def _over_http(url: str, headers: Mapping[str, str] | None) -> AsyncIterator[Any]:
-    # Reading has no limit here, because each call has the tool's own.
-    async with (
-        httpx2.AsyncClient(headers=headers, timeout=httpx2.Timeout(30, read=None)) as client,
-        streamable_http_client(url, http_client=client, keep_open_on_network_error=True) as streams,
-    ):
-        yield streams
+BACK_OFF = (0.0, 0.5, 1.0, 2.0, 4.0, 8.0, 15.0, 30.0)
+"""Seconds before the next start, after one, two or more starts in a row have failed."""
+_ENDED = "the connection to the MCP server has ended."
 
 
 class Connection:
-    """The SDK's client, on an event loop of its own: it must be opened and closed by one task."""
+    """It has an event loop of its own. The methods that give a Future, and `close`, are for any thread."""
 
-    def __init__(self, transport: Any) -> None:
-        self._listed: Future[list[Any]] = Future()
-        self._task: Future[asyncio.Task[Any]] = Future()
-        self._ended = spawn(lambda: asyncio.run(self._serve(transport)))
+    def __init__(self, transport: Callable[[], Any], timeout: float) -> None:
+        self._transport, self._timeout = transport, timeout
+        self.instructions = ""
+        self._is_closed, self._closing = False, threading.Lock()
+        self._begin()
 
-    async def _serve(self, transport: Any) -> None:
-        self._task.set_result(asyncio.current_task())  # type: ignore[arg-type]
-        # A result that does not fit its output schema is still that of a call that ran.
-        async with Client(transport, middleware=[_mend_listing], validate_tool_results=False) as self._client:
-            tools, cursor = [], None
-            for _ in range(MAX_PAGES):
-                page = await self._client.list_tools(cursor=cursor)
-                tools += page.tools
-                if not (cursor := page.next_cursor):
-                    self._listed.set_result(tools)
-                    await asyncio.Event().wait()
-            raise ConverseLoopError(f"its tool list has more than {MAX_PAGES} pages")
+    def _begin(self) -> None:
+        """Once in each process: a fork, as by a web server's workers, inherits no thread and must share no session."""
+        self._process = os.getpid()
+        self._session: Session | None = None
+        self._unfinished: set[Session] = set()
+        self._failed_starts, self._next_start = 0, -math.inf
+        self._ended: Future[None] = Future()
+        self._loop = asyncio.new_event_loop()
+        threading.Thread(target=self._run_loop, name="converse-loop-mcp", daemon=True).start()
 
-    def listed(self, timeout: float) -> list[Any]:
-        wait(list[Future[Any]]([self._listed, self._ended]), timeout, "FIRST_COMPLETED")
-        if self._listed.done():
-            return self._listed.result()
-        cause = self._ended.exception() if self._ended.done() else TimeoutError(f"no answer in {timeout:g} seconds")
-        while isinstance(cause, BaseExceptionGroup):
-            cause = cause.exceptions[0]
-        raise ConverseLoopError(f"The MCP server could not be reached: {cause}.") from cause
+    def call(self, name: str, arguments: dict[str, Any]) -> Future[Any]:
+        """It fails with a ToolError that says whether the tool may have run."""
+        return self._submit(self._request(lambda session: session.client.call_tool(name, arguments)))
 
-    async def call(self, name: str, arguments: dict[str, Any]) -> Any:
-        """Raises ToolError if the tool did not run, and OutcomeUnknown if it may have."""
-        if self._ended.done():
-            raise ToolError("Not run: the connection to the MCP server has ended.")
+    def list_tools(self) -> Future[list[Any]]:
+        """It fails with a ToolError, whose cause says more."""
+        return self._submit(self._request(Session.list_tools, is_listing=True))
+
+    def close(self) -> Future[None]:
+        with self._closing:
+            if not self._is_closed:
+                self._own_loop().call_soon_threadsafe(self._loop.stop)
+                self._is_closed = True
+        return self._ended
+
+    def _submit(self, request: Coroutine[Any, Any, T]) -> Future[T]:
+        with self._closing:
+            if not self._is_closed:
+                return asyncio.run_coroutine_threadsafe(request, self._own_loop())
+        request.close()
+        raise not_run(_ENDED)
+
+    def _own_loop(self) -> asyncio.AbstractEventLoop:
+        if self._process != os.getpid():
+            self._begin()
+        return self._loop
+
+    def _run_loop(self) -> None:
+        self._ended.set_running_or_notify_cancel()
         try:
-            loop = self._task.result().get_loop()
-            return await asyncio.wrap_future(
-                asyncio.run_coroutine_threadsafe(self._client.call_tool(name, arguments), loop)
-            )
-        except MCPError as error:
-            if error.code in _REFUSALS:
-                raise ToolError(f"Not run: the MCP server refused the call. {error}") from error
-            raise OutcomeUnknown(f"The MCP server failed ({error}), so the outcome is unknown.") from error
-        except Exception as error:  # Its text may hold the URL, and a key in that.
-            raise OutcomeUnknown(f"The MCP call failed ({type(error).__name__}), so the outcome is unknown.") from error
+            with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+                runner.get_loop().run_forever()
+                runner.run(self._end_sessions())
+        finally:
+            self._ended.set_result(None)
 
-    def close(self) -> None:
-        task = self._task.result()
-        with suppress(RuntimeError):  # It has ended already.
-            task.get_loop().call_soon_threadsafe(task.cancel)
-        wait([self._ended], 10)
+    async def _end_sessions(self) -> None:
+        for session in list(self._unfinished):
+            session.end(ConverseLoopError(_ENDED))
+        # Requests end with their sessions, and a command is given a few seconds to exit.
+        if others := asyncio.all_tasks() - {asyncio.current_task()}:
+            await asyncio.wait(others, timeout=10)
 
+    async def _request(self, send: Callable[[Session], Awaitable[T]], *, is_listing: bool = False) -> T:
+        """A request is sent again only if an ended session did not take it, and then only once."""
+        may_retry = True
+        while True:
+            session = await self._open_session()
+            delivery.set(record := Delivery(has_left=session.is_in_process))
+            try:
+                with session.in_use():
+                    async with asyncio.timeout(self._timeout):
+                        return await send(session)
+            except Exception as error:
+                # A command that died as it was asked for its tools is lost too, and asking again does no harm.
+                is_lost = is_session_lost(error, record) or (is_listing and is_pipe_closed(error, record))
+                if is_lost or (is_listing and isinstance(error, TimeoutError)):
+                    session.retire()
+                if not (is_lost and may_retry):
+                    raise failure_of(error, record) from error
+                may_retry = False
 
-async def _mend_listing(message: Any, call_next: Any) -> Any:
-    """The SDK refuses a whole list for one tool's fault, so it is given only what we use, in a form that it takes."""
-    answer = await call_next(message)
-    if message.method != "tools/list" or not isinstance(answer.get("tools"), list):
-        return answer
-    tools = []
-    for listed in answer["tools"]:
-        try:
-            tools.append(_mended(listed))
-        except (ValueError, TypeError, AttributeError, RecursionError) as problem:
-            name = listed.get("name") if isinstance(listed, dict) else listed
-            log.warning("The MCP tool %r is left out: %s", name, problem)
-    return answer | {"tools": tools}
+    async def _open_session(self) -> Session:
+        """Raises ToolError. Requests that come while the server starts all wait for that one start."""
+        if self._is_closed:
+            raise not_run(_ENDED)
+        if self._session is None or (self._session.is_retired and monotonic() >= self._next_start):
+            if self._session:
+                log.warning("The session with an MCP server has ended, so a new one begins")
+            self._session = self._start()
+        session = self._session
+        if failure := await asyncio.shield(session.started):
+            raise unreachable(described(failure, session.delivery)) from failure
+        self.instructions = session.client.instructions or ""
+        return session
 
+    def _start(self) -> Session:
+        session = Session(self._transport, self._timeout)
+        self._unfinished.add(session)
+        self._next_start = math.inf  # Until it is known how this start went.
+        session.task.add_done_callback(lambda _: self._unfinished.discard(session))
+        session.started.add_done_callback(self._count_start)
+        return session
 
-def _mended(listed: dict[str, Any]) -> dict[str, Any]:
-    if not isinstance(listed.get("name"), str):
-        raise ValueError("it has no name")
-    schema = listed.get("inputSchema") or {}
-    object_root(inline(schema, allow_recursion=True))  # For its error, if the schema can't be used.
-    hints = listed["annotations"] if isinstance(listed.get("annotations"), dict) else {}
-    return {
-        "name": listed["name"],
-        "description": str(listed.get("description") or listed.get("title") or ""),
-        "inputSchema": modern(schema) | {"type": "object", "$schema": _DRAFT},
-        "annotations": {hint: hints.get(hint) is True for hint in ("readOnlyHint", "idempotentHint")},
-    }
+    def _count_start(self, started: asyncio.Future[BaseException | None]) -> None:
+        if started.result() is None:
+            self._failed_starts, self._next_start = 0, -math.inf
+        else:
+            self._next_start = monotonic() + BACK_OFF[min(self._failed_starts, len(BACK_OFF) - 1)]
+            self._failed_starts += 1

@@ -2,6 +2,7 @@
 
 import json
 import mimetypes
+import re
 from base64 import b64decode
 from typing import Any
 
@@ -20,16 +21,22 @@ def value_of(result: Any) -> Any:
     """Raises ToolError for a result that reports a failure."""
     content = [_content(block) for block in result.content]
     text = "\n".join(item for item in content if isinstance(item, str))
-    if result.is_error:
-        raise ToolError(text or "The MCP tool failed.")
     media = [item for item in content if not isinstance(item, str)]
     structured = result.structured_content
+    if result.is_error:
+        details = "" if structured is None or (text and _repeats(text, structured)) else details_of(structured)
+        raise ToolError(f"{text}\n{details}".strip() or "The MCP tool failed.")
     # The SDK's servers wrap a plain value as {"result": ...}, and repeat structured content as text.
     if structured is None or (text and isinstance(structured, dict) and [*structured] == ["result"]):
         return content if media else text
     if _repeats(text, structured):
         return [structured, *media] if media else structured
-    return [text, structured, *media] if media else f"{text}\n{compact(structured)}"
+    return [text, structured, *media]
+
+
+def details_of(data: Any) -> str:
+    """An error's data, for its message. The strings are not escaped, so that `after_tool` sees them as they are."""
+    return re.sub(r"\\(?:u....|.)", lambda escape: json.loads(f'"{escape[0]}"'), compact(data, 100_000))
 
 
 def _repeats(text: str, structured: Any) -> bool:
@@ -49,7 +56,8 @@ def _content(block: Any) -> Any:
             return _blob(b64decode(data), (source.mime_type or "").partition(";")[0].strip().lower())
         except ValueError as error:
             return f"[Content of type {source.mime_type} was left out. {error}]"
-    return f"[{block.type}: {getattr(source, 'uri', '')}]"
+    about = (getattr(source, key, None) for key in ("name", "title", "description", "mime_type"))
+    return f"[{block.type}: {getattr(source, 'uri', '')}] {' | '.join(dict.fromkeys(filter(None, about)))}".strip()
 
 
 def _blob(data: bytes, mime_type: str) -> Any:

@@ -81,14 +81,15 @@ def test_a_servers_tools_work_in_sync_and_async_loops(local_bedrock, server):
     assert "connection to the MCP server has ended" in said(use(tools, "math_add_2"))
 
 
-def test_a_server_that_hangs_or_dies_gives_error_results(server):
+def test_only_the_call_in_flight_is_lost_when_a_server_hangs_or_dies(server):
     with mcp_tools(server) as tools:
         tools = [tool(function, timeout=0.2) if function.__name__ == "hang" else function for function in tools]
         assert "timed out" in said(use(tools, "hang"))
         assert said(use(tools, "math_add", a=1, b=1)) == "2"
         loop = Loop(tools=tools, client=LocalBedrock([call("die"), "Done."]).client())
         assert [lost.name for lost in loop.run("Go.").unknown] == ["die"]
-        assert use(tools, "math_add", a=1, b=1)["status"] == "error"
+        after = said(use(tools, "math_add", a=1, b=1))
+        assert after == "2" if server == SERVER else after.startswith("Not run: the MCP server could not be reached")
 
 
 @pytest.mark.parametrize(("trusted", "status"), [(False, "error"), (True, "success")])
