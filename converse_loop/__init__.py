@@ -28,6 +28,7 @@ with _loading():
         ReplaceOptions,
         RunOptions,
         System,
+        TextHook,
     )
     from ._result import Result
     from ._streams import AsyncStream, Stream
@@ -35,7 +36,15 @@ with _loading():
     from ._tools.context import ToolContext
     from ._tools.declare import tool
     from ._tools.toolbox import TOOLS, ToolRegistry, Tools
-    from .errors import ContextOverflow, ConverseLoopError, InvalidOutput, LimitExceeded, MaxTurnsExceeded, ToolError
+    from .errors import (
+        ContextOverflow,
+        ConverseLoopError,
+        Defer,
+        InvalidOutput,
+        LimitExceeded,
+        MaxTurnsExceeded,
+        ToolError,
+    )
     from .events import Event, ToolCall
     from .sessions import SessionStore
 
@@ -54,6 +63,7 @@ __all__ = [
     "Conversation",
     "ConversationOptions",
     "ConverseLoopError",
+    "Defer",
     "Deny",
     "Event",
     "InvalidOutput",
@@ -71,6 +81,7 @@ __all__ = [
     "SessionStore",
     "Stream",
     "System",
+    "TextHook",
     "ToolCall",
     "ToolContext",
     "ToolError",

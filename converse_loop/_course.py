@@ -13,7 +13,7 @@ from ._core.steps import Stop, next_step
 from ._loop import Loop
 from ._messages.media import Content, to_messages, to_parts
 from ._messages.parts import BlockedParts, Message, Part, Reply, append_reply, parts_of, stopped_by, text_of
-from ._options import ChatOptions, ConversationOptions, System, explaining
+from ._options import ChatOptions, ConversationOptions, System
 from ._result import Result
 from ._run.keeper import Keeper
 from ._run.model import Model, Question
@@ -40,7 +40,6 @@ class Conversation(list[Message]):
         self.pending, self.output = result.pending, result.output
 
 
-@explaining(ChatOptions)
 def chat(
     messages: list[Message],
     *by_place: Any,
@@ -149,7 +148,6 @@ def _answer_calls(setup: Setup, keeper: Keeper) -> Steps[None]:
                 yield from runner.take(step)
 
 
-@explaining(ConversationOptions)
 def run_conversation(
     messages: list[Message],
     tools: Tools | None = None,

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar, Unpack, overload
 
 from ._messages.json import digest
 from ._messages.media import Content
-from ._options import LoopOptions, ReplaceOptions, RunOptions, explaining
+from ._options import LoopOptions, ReplaceOptions, RunOptions
 from ._result import Result
 from ._run.arguments import RunArguments
 from ._run.run import BatchRow, Run, read_result
@@ -28,7 +28,6 @@ _NO_CONTEXT: ToolContext[Any] = ToolContext()
 _NEEDS_STORE = "A session or a request_id needs a store. Give the loop sessions=SQLiteSessions(path)."
 
 
-@explaining(ReplaceOptions)
 class Loop(Generic[T]):
     """A model, its tools and its limits.
 
@@ -70,12 +69,10 @@ class Loop(Generic[T]):
     def replace(self, *, output: None, **changes: Unpack[ReplaceOptions]) -> Loop[None]: ...
     @overload
     def replace(self, *, output: object, **changes: Unpack[ReplaceOptions]) -> Loop[Any]: ...
-    @explaining(ReplaceOptions)
     def replace(self, **changes: Any) -> Loop[Any]:
         """A loop like this one, with `output` or any other argument changed."""
         return Loop(**self._given | changes)
 
-    @explaining(RunOptions, on_event="Called with each event of this run.")
     def run(self, input: Content | None = None, **options: Unpack[RunOptions]) -> Result[T]:
         """Run to the end. `input` is a string, a list of parts or a list of messages, and is not modified."""
         return complete(start(self, input, options))

@@ -1,9 +1,7 @@
 """Every option of `Loop`, of a run and of the course functions, with its type and its meaning."""
 
-import linecache
-import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Any, Literal, TypeAlias, TypedDict, TypeVar
+from typing import Any, Literal, TypeAlias, TypedDict
 
 from ._core.approvals import Approvals
 from ._tools.context import ToolContext
@@ -11,12 +9,11 @@ from ._tools.toolbox import Function, Tools
 from .events import Event, ToolCall
 from .sessions import SessionStore
 
-F = TypeVar("F")
-
 System: TypeAlias = str | Sequence[str | Mapping[str, Any]]
 BeforeTool: TypeAlias = Callable[
     [ToolCall, ToolContext[Any]], Mapping[str, Any] | Awaitable[Mapping[str, Any] | None] | None
 ]
+TextHook: TypeAlias = Callable[[str, ToolContext[Any]], str | Awaitable[str | None] | None]
 AfterTool: TypeAlias = Callable[[ToolCall, str, ToolContext[Any]], str | Awaitable[str | None] | None]
 
 
@@ -99,6 +96,10 @@ class _HowToRun(TypedDict, total=False):
     """Given each validated call and its context. It may return new arguments, and raising refuses the call."""
     after_tool: AfterTool | None
     """Given a call, each text of its result or error, and its context. It may return other text to use instead."""
+    before_prompt: TextHook | None
+    """Given each text of a new prompt, and its context. It may return other text to send and store instead."""
+    after_reply: TextHook | None
+    """Likewise for the text of each reply. A stream holds the text back until this has seen it."""
     error_details: bool
     """Send the model the message of every exception from a tool, and not only its type. It may hold secrets."""
     sessions: SessionStore | None
@@ -138,8 +139,12 @@ class RunOptions(_EveryRun, total=False):
     """Whose session it is. Two owners' sessions of the same name share nothing."""
     request_id: str | None
     """A repeat returns the first result, or finishes its interrupted run."""
-    regenerate: bool
-    """Take back the last answer and ask again: from the last prompt or, after a side effect, from the last result."""
+    regenerate: bool | int
+    """Take back the last answer and ask again. With a prompt, replace the last prompt, or the Nth from the end."""
+    results: Mapping[str, Any] | None
+    """For ids in `waiting`: a value as a tool would return it, or a ToolError."""
+    if_busy: Literal["raise", "queue"]
+    """With "queue", a prompt for a session that is running or waits for approval is kept, and heard in its turn."""
     metadata: Mapping[str, Any] | None
     """JSON to keep with the session, in place of what an earlier run gave."""
     on_event: Callable[[Event], object] | None
@@ -159,27 +164,3 @@ class ConversationOptions(ModelOptions, _HowToRun, _WhichModel, _EveryRun, total
 
     output: Any
     """A type that pydantic can validate, for a typed answer."""
-
-
-def _meanings() -> dict[str, str]:
-    """Python drops the docstrings above, which editors read from the source. `help` gets them from there too."""
-    source = "".join(linecache.getlines(__file__, globals()))
-    found = re.findall(r'^    (\w+): .*\n    """(.*)"""$', source, re.M)
-    return dict(reversed(found))
-
-
-_MEANINGS = _meanings()
-
-
-def explaining(options: Any, **meanings: str) -> Callable[[F], F]:
-    """Add each of the options, with its meaning, to a docstring."""
-
-    def explain(documented: F) -> F:
-        lines = [f"    {name}: {meanings.get(name) or _MEANINGS.get(name, '')}" for name in options.__annotations__]
-        first, _, rest = (documented.__doc__ or "").partition("\n")
-        indent = min((len(line) - len(line.lstrip()) for line in rest.splitlines() if line.strip()), default=0)
-        added = [" " * indent + line for line in ["Options:", *lines]]
-        documented.__doc__ = "\n".join([f"{first}\n{rest}".rstrip(), "", *added])
-        return documented
-
-    return explain

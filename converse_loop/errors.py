@@ -35,7 +35,15 @@ class NoSuchSession(UsageError):
 
 
 class StaleApproval(UsageError):
-    """A decision came for a call that no longer waits for one. Nothing ran."""
+    """A decision or a result came for a call that no longer waits for one. Nothing ran."""
+
+
+class NotAQuestion(UsageError):
+    """A user sent the result of a call that was not deferred with `ask_user`."""
+
+
+class CannotTakeBack(UsageError):
+    """A prompt cannot be replaced, because a side effect or a decision followed it. Nothing changed."""
 
 
 class WouldRepeat(UsageError):
@@ -60,6 +68,23 @@ class ToolError(ConverseLoopError):
 
 class OutcomeUnknown(ToolError):
     """Raise this in a tool that cannot tell whether its side effect happened. The call is listed in `unknown`."""
+
+
+class NotRun(ToolError):
+    """Raise this in a tool that knows that it has had no effect. The call's outcome is `not_run`."""
+
+
+class Defer(ConverseLoopError):
+    """Raise this in a tool whose result will come from outside, through `results`. The call is never run again.
+
+    Args:
+        data: JSON for whoever is to give the result, such as a job's id or a question.
+        ask_user: The result is the user's to give, so over HTTP the session's owner sees `data` and may answer.
+    """
+
+    def __init__(self, data: Any = None, ask_user: bool = False) -> None:
+        super().__init__("The call's result will come from outside.")
+        self.data, self.ask_user = data, ask_user
 
 
 class BadCall(ToolError, ValueError):

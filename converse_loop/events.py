@@ -1,12 +1,14 @@
 """What a run reports as it goes, to a stream's consumer and to `on_event`."""
 
-from dataclasses import dataclass, field, fields
-from typing import Any, ClassVar, Literal, TypeAlias
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, ClassVar, Literal, Self, TypeAlias
 
 from ._aws.clients import code_of
 from ._messages.json import plain
 
-Outcome: TypeAlias = Literal["ok", "error", "invalid", "refused", "denied", "unknown", "not_run"]
+Outcome: TypeAlias = Literal[
+    "ok", "error", "invalid", "refused", "denied", "unknown", "not_run", "repeated", "deferred"
+]
 
 
 class _Event:
@@ -51,6 +53,8 @@ class TurnEnd(_Event):
     text: str
     stop_reason: str
     usage: dict[str, Any]
+    citations: list[dict[str, Any]] = field(default_factory=list, kw_only=True)
+    """The reply's citations, in Converse's form."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +65,26 @@ class ToolCall(_Event):
     id: str
     name: str
     input: Any
+    parent: str | None = field(default=None, kw_only=True)
+    """For a child's call, the id of the call that the child answers."""
+    hidden: tuple[str, ...] = field(default=(), kw_only=True, compare=False)
+    """The arguments that `before_tool` set."""
+
+    def without_hidden(self) -> Self:
+        """The call as somebody who may not approve it may see it."""
+        if not self.hidden:
+            return self
+        return replace(
+            self, input={name: value for name, value in self.input.items() if name not in self.hidden}, hidden=()
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class WaitingCall(ToolCall):
+    """A call that raised `Defer`. Its `id` is the key for `results`."""
+
+    data: Any = None
+    ask_user: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +94,7 @@ class ToolProgress(_Event):
     type = "tool_progress"
     id: str
     data: Any
+    parent: str | None = field(default=None, kw_only=True)
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,6 +111,7 @@ class ToolResult(_Event):
     """How long the tool ran."""
     by: str | None = None
     """Who approved or denied it, if the decision said so."""
+    parent: str | None = field(default=None, kw_only=True)
 
 
 @dataclass(frozen=True, slots=True)
