@@ -5,7 +5,6 @@ import json
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from .._aws.loading import loading
 from .._messages.json import plain
 from .names import with_legal_names
 from .schema import UNIONS, Schema, inline, object_root
@@ -42,8 +41,7 @@ class GivenSchema:
 
     @functools.cached_property
     def _checker(self) -> "Checker":
-        with loading():
-            from .checker import Checker
+        from .checker import Checker
 
         return Checker(self.whole)
 

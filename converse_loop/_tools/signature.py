@@ -8,7 +8,6 @@ from collections.abc import Callable
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from .._aws.loading import loading
 from .._messages.json import plain
 from ..errors import BadCall
 from . import simple
@@ -48,8 +47,7 @@ class Signature:
         if schemas := simple.describe(visible):
             schema, self._core_schema = schemas
         else:
-            with loading():
-                schema, self._adapter = _through_pydantic(visible)
+            schema, self._adapter = _through_pydantic(visible)
             self.aliases = aliases_in(self._adapter.core_schema)
         self.root = object_root(inline(schema))
         self.names = [p.name for p in visible if p.kind is not p.VAR_KEYWORD]
@@ -63,8 +61,7 @@ class Signature:
     @functools.cached_property
     def _adapter(self) -> Any:
         """For simple parameters, this waits for the first call that needs it."""
-        with loading():
-            from pydantic_core import SchemaValidator
+        from pydantic_core import SchemaValidator
 
         return SchemaValidator(self._core_schema, {"allow_inf_nan": False})
 
