@@ -45,8 +45,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise
         advise(error)
         terminal.note("\n".join([f"converse-loop: {error}", *getattr(error, "__notes__", ())]))
-        if classify(error) is Failure.NO_ACCESS and hasattr(arguments, "offline"):
-            terminal.note("To try it with no AWS account, add --offline.")
+        if classify(error) is Failure.NO_ACCESS and getattr(arguments, "local", "") is None:
+            terminal.note("To try it with no AWS account, add --offline, or --local URL for a model of your own.")
         return 2 if isinstance(error, UsageError) else 1
     finally:
         log.removeHandler(handler)

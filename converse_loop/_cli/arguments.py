@@ -11,8 +11,10 @@ def parser() -> ArgumentParser:
     commands = top.add_subparsers(dest="command", required=True)
     loop, approvals = ArgumentParser(add_help=False), ArgumentParser(add_help=False)
 
-    add = loop.add_argument
+    add = loop.add_mutually_exclusive_group().add_argument
     add("--offline", action="store_true", help="use no account: simple rules stand in for the model")
+    add("--local", metavar="URL", help="use no account: an OpenAI-style server, such as Ollama, runs --model")
+    add = loop.add_argument
     add("--model", metavar="M", help="a model id or inference profile (default: Claude Sonnet 5.5)")
     add("--system", metavar="TEXT", help="the system prompt")
     add("--max-turns", type=int, metavar="N", help="model calls for one prompt (default: 10)")

@@ -12,7 +12,7 @@ from types import ModuleType
 from typing import Any, cast
 
 from .._loop import Loop, setup_of
-from .._messages.usage import OFFLINE
+from .._messages.usage import LOCAL, OFFLINE
 from .._tools.clock import get_current_datetime
 from .._tools.declare import is_declared
 from ..errors import UsageError
@@ -34,13 +34,30 @@ def load_loop(arguments: Namespace, terminal: Terminal, stack: ExitStack, *names
         address = server if server.startswith(("http://", "https://")) else shlex.split(server)
         tools = stack.enter_context(mcp_tools(address, trust_hints=arguments.trust_mcp))
         changes["tools"] = changes.get("tools", setup_of(loop).toolbox).with_more(tools)
-    if arguments.offline:
-        from ..testing import LocalBedrock, offline
+    return loop.replace(**changes | _stand_in(arguments, terminal))
 
+
+def _stand_in(arguments: Namespace, terminal: Terminal) -> dict[str, Any]:
+    """The options that put rules or a local model in Bedrock's place. No fallback is left that could reach AWS."""
+    if not arguments.offline and arguments.local is None:
+        return {}
+    from ..testing import LocalBedrock, forward, offline
+
+    changes = {"family": None, "fallback": (), "thinking": None}
+    if arguments.offline:
         terminal.note("Offline: no model is answering. Simple rules choose the tools, which really run.")
-        bedrock = LocalBedrock(offline)
-        changes |= {"model": OFFLINE, "family": None, "client": bedrock.client(), "fallback": (), "thinking": None}
-    return loop.replace(**changes)
+        return changes | {"model": OFFLINE, "client": LocalBedrock(offline).client()}
+    if not arguments.model:
+        raise UsageError("--local needs --model, with the name that the server knows the model by, such as qwen3.")
+    if getattr(arguments, "job", None):
+        raise UsageError("A job runs on Bedrock, so it cannot be --local.")
+    if arguments.cost_budget is not None:
+        raise UsageError("A local model has no price, so --cost-budget can't be kept. Use --token-budget.")
+    try:
+        script = forward(arguments.local)
+    except ValueError as error:
+        raise UsageError(f"--local: {error}") from error
+    return changes | {"family": LOCAL, "client": LocalBedrock(script).client()}
 
 
 def find_app(name: str) -> Any:

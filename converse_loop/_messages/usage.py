@@ -9,6 +9,8 @@ from ..errors import MissingExtra, SetupError
 COUNTS = ("inputTokens", "outputTokens", "cacheReadInputTokens", "cacheWriteInputTokens")
 OFFLINE = "offline"
 """The model that is charged under `--offline`."""
+LOCAL = "local"
+"""The service tier that a model on the user's machine answers in. It has no price, whichever model was asked for."""
 _LONG_WRITES = "cacheWrite1hInputTokens"
 # Some prices rise past a context size. Calls are summed only while they stay below every such step.
 _FLAT_PRICE_TOKENS = 100_000
@@ -70,6 +72,8 @@ def cost(charges: Iterable[Charge]) -> float | None:
 
 def price(item: Charge) -> float:
     """US dollars, from the price list that ships inside genai-prices."""
+    if item["tier"] == LOCAL:
+        raise SetupError("A local model has no price, so no cost budget can be kept. Use a token budget.")
     try:
         from genai_prices import Usage, calc_price
     except ImportError as error:

@@ -4,6 +4,7 @@ Nothing here imports the rest of converse_loop, so it can judge the library's re
 """
 
 from ._bedrock import LocalBedrock
+from ._forward import forward
 from ._job import Job, JobPlan
 from ._offline import offline
 from ._recording import record, replay
@@ -21,6 +22,7 @@ __all__ = [
     "delay",
     "drop",
     "error",
+    "forward",
     "offline",
     "raw",
     "reasoning",

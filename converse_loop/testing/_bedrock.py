@@ -14,13 +14,13 @@ from urllib.parse import unquote
 
 from ._cache import Cache
 from ._client import Wait, make_client
-from ._jobs import Jobs
+from ._jobs import LocalJobs
 from ._prompt import Prompt, count_tokens
-from ._quota import Charge, Quota
+from ._quota import QuotaWindow, Reservation
 from ._request import Json, Request, members, parse
 from ._rules import job_refusal, refusal
-from ._steps import INVALID_SEQUENCE, Answer, Step, fault, resolve
-from ._wire import Response, render
+from ._steps import INVALID_SEQUENCE, LocalAnswer, Step, fault, resolve
+from ._wire import WireResponse, render
 
 _TOKEN_KINDS = ("inputTokens", "outputTokens", "cacheReadInputTokens", "cacheWriteInputTokens")
 
@@ -45,7 +45,7 @@ class LocalBedrock:
     """The most requests that were being answered at one time."""
     open_streams: int
     """How many streams have neither ended nor been closed by the client."""
-    jobs: Jobs
+    jobs: LocalJobs
     """Batch jobs. The script answers their records too, which are not kept in `requests`."""
 
     def __init__(
@@ -69,15 +69,15 @@ class LocalBedrock:
         )
         self._ids = itertools.count(1)
         self._cache = Cache()
-        self.jobs = Jobs(self._check_job, self._answer_record)
-        self._quotas: dict[tuple[str, str], Quota] = defaultdict(
-            lambda: Quota(tokens_per_minute, requests_per_minute, quota_window)
+        self.jobs = LocalJobs(self._check_job, self._answer_record)
+        self._quotas: dict[tuple[str, str], QuotaWindow] = defaultdict(
+            lambda: QuotaWindow(tokens_per_minute, requests_per_minute, quota_window)
         )
         self._exchanges: weakref.WeakSet[threading.Event] = weakref.WeakSet()
         if callable(script):
             self.respond(script)
         else:
-            self.script(*([script] if isinstance(script, str | dict | Answer) else script))
+            self.script(*([script] if isinstance(script, str | dict | LocalAnswer) else script))
 
     def script(self, *steps: Step) -> None:
         """Add steps to the end of the script. A refused or throttled request uses none."""
@@ -111,7 +111,7 @@ class LocalBedrock:
             self._exchanges.add(over := threading.Event())
         return over
 
-    def _handle(self, path: str, body: bytes, region: str, wait: Wait) -> Response | None:
+    def _handle(self, path: str, body: bytes, region: str, wait: Wait) -> WireResponse | None:
         if route := re.fullmatch(r"/model/(.+)/converse(-stream)?", path):
             return self._converse(*parse(unquote(route[1]), body, stream=bool(route[2]), region=region), wait)
         if not path.startswith("/model-invocation-job"):
@@ -123,7 +123,7 @@ class LocalBedrock:
             answer = _script_failure()
         return None if answer.drop else render(answer, stream=False)
 
-    def _converse(self, request: Request, malformed: str | None, wait: Wait) -> Response | None:
+    def _converse(self, request: Request, malformed: str | None, wait: Wait) -> WireResponse | None:
         with contextlib.ExitStack() as ending:
             with self._lock:
                 self.requests.append(request)
@@ -150,9 +150,9 @@ class LocalBedrock:
             self._in_flight += in_flight
             self.open_streams += streams
 
-    def _refuse(self, code: str, message: str) -> Answer:
+    def _refuse(self, code: str, message: str) -> LocalAnswer:
         self.refusals.append(message)
-        return Answer(error=(code, message))
+        return LocalAnswer(error=(code, message))
 
     def _check(self, request: Request, prompt: Prompt) -> tuple[str, str] | None:
         return refusal(request, prompt, self.context_window)
@@ -169,7 +169,7 @@ class LocalBedrock:
         with self._lock:
             return self._steps.popleft() if self._steps else self._otherwise
 
-    def _answer_record(self, request: Request, malformed: str | None) -> Answer:
+    def _answer_record(self, request: Request, malformed: str | None) -> LocalAnswer:
         """A job's record is outside the quotas."""
         if malformed:
             return self._refuse("ValidationException", malformed)
@@ -178,7 +178,7 @@ class LocalBedrock:
             return self._refuse(*refused)
         return self._complete(resolve(self._next_step(), request), request, prompt)
 
-    def _answer(self, request: Request, ending: contextlib.ExitStack) -> Answer:
+    def _answer(self, request: Request, ending: contextlib.ExitStack) -> LocalAnswer:
         prompt = self._prompt(request)
         if refused := self._check(request, prompt):
             return self._refuse(*refused)
@@ -188,20 +188,30 @@ class LocalBedrock:
             charge = quota.reserve(prompt.tokens + max_tokens)
             if isinstance(charge, str):
                 self.throttled += 1
-                return Answer(error=("ThrottlingException", charge))
+                return LocalAnswer(error=("ThrottlingException", charge))
         cost = 0
         ending.callback(lambda: self._settle(quota, charge, cost))
-        answer = self._complete(resolve(self._next_step(), request), request, prompt)
-        if usage := answer.usage:
-            cost = usage["inputTokens"] + usage.get("cacheWriteInputTokens", 0)
-            cost += usage["outputTokens"] * prompt.family.burndown
-        return answer
 
-    def _settle(self, quota: Quota, charge: Charge, tokens: int) -> None:
+        def completed(answer: LocalAnswer) -> LocalAnswer:
+            nonlocal cost
+            answer = self._complete(answer, request, prompt)
+            if usage := answer.usage:
+                cost = usage["inputTokens"] + usage.get("cacheWriteInputTokens", 0)
+                cost += usage["outputTokens"] * prompt.family.burndown
+            return answer
+
+        answer = resolve(self._next_step(), request)
+        if not (live := answer.live):
+            return completed(answer)
+        ending.callback(live.close)
+        items = (completed(item) if isinstance(item, LocalAnswer) else item for item in live.items)
+        return replace(answer, live=live._replace(items=items))
+
+    def _settle(self, quota: QuotaWindow, charge: Reservation, tokens: int) -> None:
         with self._lock:
             quota.settle(charge, tokens)
 
-    def _complete(self, answer: Answer, request: Request, prompt: Prompt) -> Answer:
+    def _complete(self, answer: LocalAnswer, request: Request, prompt: Prompt) -> LocalAnswer:
         """Fill in what the script left to the service: ids, signatures, the stop reason and usage."""
         if answer.parts is None:
             return answer
@@ -229,7 +239,7 @@ class LocalBedrock:
         return part
 
 
-def _script_failure() -> Answer:
+def _script_failure() -> LocalAnswer:
     return fault(f"The local Bedrock's script failed:\n{traceback.format_exc()}")
 
 

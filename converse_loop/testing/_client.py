@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
 from ._request import session
-from ._wire import Response
+from ._wire import WireResponse
 
 # Waits that many seconds, or less if the exchange is over, and returns whether it is.
 Wait: TypeAlias = Callable[[float], bool]
 # Takes the path with its query, the body and the region. None means that the connection is dropped.
-Handle: TypeAlias = Callable[[str, bytes, str, Wait], Response | None]
+Handle: TypeAlias = Callable[[str, bytes, str, Wait], WireResponse | None]
 
 # moto answers for any amazonaws.com host, even when another handler already has.
 _ENDPOINT = "https://local-bedrock.invalid"
@@ -51,7 +51,7 @@ def make_client(handle: Handle, service: str, region: str, new_exchange: Callabl
 class _Body:
     """As much of a urllib3 response as botocore uses."""
 
-    def __init__(self, response: Response, over: threading.Event) -> None:
+    def __init__(self, response: WireResponse, over: threading.Event) -> None:
         self._response, self._over = response, over
 
     def stream(self) -> Iterator[bytes]:
@@ -63,3 +63,5 @@ class _Body:
     def close(self) -> None:
         self._over.set()
         self._response.close()
+
+    shutdown = close

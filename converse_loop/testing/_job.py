@@ -14,12 +14,12 @@ from dataclasses import dataclass, field
 from typing import IO, Any, Literal, TypeAlias, get_args
 
 from ._request import Json, Request, parse
-from ._steps import Answer
+from ._steps import LocalAnswer
 from ._wire import dumps, render
 
 Ending: TypeAlias = Literal["Completed", "PartiallyCompleted", "Failed", "Expired"]
 # Takes a record's request, and why the service could not take it as one, if so.
-AnswerRecord: TypeAlias = Callable[[Request, str | None], Answer]
+AnswerRecord: TypeAlias = Callable[[Request, str | None], LocalAnswer]
 
 _MESSAGES = {
     "PartiallyCompleted": "Not all records could be processed in time.",

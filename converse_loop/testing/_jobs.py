@@ -11,14 +11,14 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 from ._job import AnswerRecord, Job, JobLimits, JobPlan
 from ._request import Json, parse_job
-from ._steps import Answer, Step, fault, raw
+from ._steps import LocalAnswer, Step, fault, raw
 from ._wire import dumps
 
 # `Step` is here for what `error(...)` returns.
 JobStep: TypeAlias = JobPlan | Callable[[Job], "JobStep"] | Step
 
 
-class Jobs:
+class LocalJobs:
     """The local Bedrock's batch jobs. They use S3 as the environment configures it, which in a test means moto."""
 
     submitted: list[Job]
@@ -55,7 +55,7 @@ class Jobs:
         for job in self.submitted:
             job.wait()
 
-    def answer(self, target: str, body: bytes, region: str) -> Answer:
+    def answer(self, target: str, body: bytes, region: str) -> LocalAnswer:
         """The answer to a request for this path and query."""
         url = urlsplit(target)
         jobs = [job for job in self.submitted if job.region == region]
@@ -67,17 +67,17 @@ class Jobs:
         identifier = unquote(re.sub(r"^/model-invocation-job/|/stop$", "", url.path))
         job = next((job for job in jobs if identifier in (job.id, job.arn)), None)
         if job is None:
-            return Answer(error=("ResourceNotFoundException", f"Could not find the job {identifier}."))
+            return LocalAnswer(error=("ResourceNotFoundException", f"Could not find the job {identifier}."))
         if not url.path.endswith("/stop"):
             return _ok(job.describe())
         if job.stop():
             return _ok({})
-        return Answer(error=("ConflictException", f"The job is {job.status}, and can no longer be stopped."))
+        return LocalAnswer(error=("ConflictException", f"The job is {job.status}, and can no longer be stopped."))
 
-    def _create(self, body: bytes, region: str) -> Answer:
+    def _create(self, body: bytes, region: str) -> LocalAnswer:
         request, malformed = parse_job(body)
         if problem := malformed or self._check_model(request["modelId"]):
-            return Answer(error=("ValidationException", problem))
+            return LocalAnswer(error=("ValidationException", problem))
         if request.get("modelInvocationType") != "Converse":
             return fault('The local Bedrock runs only jobs with modelInvocationType="Converse".')
         jobs, token = [job for job in self.submitted if job.region == region], request.get("clientRequestToken")
@@ -85,21 +85,21 @@ class Jobs:
             if token and token == earlier.request.get("clientRequestToken"):
                 return _ok({"jobArn": earlier.arn})
         if any(earlier.name == request["jobName"] for earlier in jobs):
-            return Answer(error=("ConflictException", "The provided job name is currently in use."))
+            return LocalAnswer(error=("ConflictException", "The provided job name is currently in use."))
         return self._start(Job(request, region))
 
-    def _start(self, job: Job) -> Answer:
+    def _start(self, job: Job) -> LocalAnswer:
         step: Any = self._steps.popleft() if self._steps else self._otherwise
         while callable(step):
             step = step(job)
-        if isinstance(step, Answer) and step.error:
+        if isinstance(step, LocalAnswer) and step.error:
             return step
         if not isinstance(step, JobPlan):
             return fault(f"A job's step is a JobPlan or error(...), not {step!r}.")
         work = functools.partial(job.run, step, self.limits, self._s3, self._answer_record)
         self.submitted.append(job)
         threading.Thread(target=work, name="local-bedrock-job", daemon=True).start()
-        return Answer(drop=True) if step.lose_reply else _ok({"jobArn": job.arn})
+        return LocalAnswer(drop=True) if step.lose_reply else _ok({"jobArn": job.arn})
 
     @functools.cached_property
     def _s3(self) -> Any:
@@ -108,7 +108,7 @@ class Jobs:
         return boto3.Session().client("s3")
 
 
-def _list(jobs: list[Job], query: dict[str, str]) -> Answer:
+def _list(jobs: list[Job], query: dict[str, str]) -> LocalAnswer:
     if "submitTimeAfter" in query:
         jobs = [job for job in jobs if job.submitted > datetime.fromisoformat(query["submitTimeAfter"]).timestamp()]
     if "submitTimeBefore" in query:
@@ -126,5 +126,5 @@ def _list(jobs: list[Job], query: dict[str, str]) -> Answer:
     return _ok(page)
 
 
-def _ok(fields: Json) -> Answer:
+def _ok(fields: Json) -> LocalAnswer:
     return raw(dumps(fields).encode())

@@ -6,19 +6,19 @@ from dataclasses import dataclass
 
 
 @dataclass
-class Charge:
+class Reservation:
     at: float
     tokens: int
     expired: bool = False
 
 
-class Quota:
+class QuotaWindow:
     def __init__(self, tokens: int | None, requests: int | None, window: float) -> None:
         self._tokens, self._requests, self._window = tokens, requests, window
-        self._charges: deque[Charge] = deque()
+        self._charges: deque[Reservation] = deque()
         self._used = 0
 
-    def reserve(self, tokens: int) -> Charge | str:
+    def reserve(self, tokens: int) -> Reservation | str:
         """The reservation, or the message that the request is throttled with."""
         now = time.monotonic()
         while self._charges and self._charges[0].at <= now - self._window:
@@ -29,11 +29,11 @@ class Quota:
             return "Too many requests, please wait before trying again."
         if self._tokens is not None and self._used + tokens > self._tokens:
             return "Too many tokens, please wait before trying again."
-        self._charges.append(Charge(now, tokens))
+        self._charges.append(Reservation(now, tokens))
         self._used += tokens
         return self._charges[-1]
 
-    def settle(self, charge: Charge, tokens: int) -> None:
+    def settle(self, charge: Reservation, tokens: int) -> None:
         """Replace a reservation with what the request really cost."""
         if not charge.expired:
             self._used += tokens - charge.tokens

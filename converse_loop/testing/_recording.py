@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 from ._bedrock import LocalBedrock
 from ._prompt import Prompt
 from ._request import Json, Request
-from ._steps import Answer, fault, reply
+from ._steps import LocalAnswer, fault, reply
 from ._wire import dumps
 
 _Pattern: TypeAlias = str | re.Pattern[str]
@@ -78,7 +78,7 @@ class _Replay(LocalBedrock):
     def _check(self, request: Request, prompt: Prompt) -> None:
         """What the service said of a request outranks our rules."""
 
-    def _recorded(self, request: Request) -> Answer:
+    def _recorded(self, request: Request) -> LocalAnswer:
         sent = _compared(request, self._ignore)
         with self._lock:
             for n, (recorded, _) in enumerate(self._unused):
@@ -112,10 +112,10 @@ def _masked(value: Any, patterns: list[re.Pattern[str]]) -> Any:
     return value
 
 
-def _answer(exchange: Json) -> Answer:
+def _answer(exchange: Json) -> LocalAnswer:
     error = (str(exchange["error"]["code"]), str(exchange["error"]["message"])) if "error" in exchange else None
     if error and "reply" not in exchange:
-        return Answer(error=error)
+        return LocalAnswer(error=error)
     fields = {**exchange["reply"]}
     content, stop_reason, usage = fields.pop("content"), fields.pop("stopReason"), fields.pop("usage", None)
     if not isinstance(content, list):

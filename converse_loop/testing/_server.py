@@ -36,7 +36,7 @@ class _Server(socketserver.ThreadingTCPServer):
     request_queue_size = 1024
 
     def __init__(self, handle: Handle) -> None:
-        super().__init__(("127.0.0.1", 0), _Handler)
+        super().__init__(("127.0.0.1", 0), _BedrockHandler)
         self.handle = handle
         self.stopped = threading.Event()
         self.connections: set[socket.socket] = set()
@@ -54,7 +54,7 @@ class _Server(socketserver.ThreadingTCPServer):
         super().close_request(request)
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _BedrockHandler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
     server: _Server

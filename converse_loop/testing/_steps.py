@@ -1,14 +1,16 @@
-"""What a script is made of. Every helper builds or amends one `Answer`."""
+"""What a script is made of. Every helper builds or amends one `LocalAnswer`."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from ._request import Json, Request
 
 INVALID_SEQUENCE = (
     "Model produced invalid sequence as part of ToolUse. Please refer to the model tool use troubleshooting guide."
 )
+UNUSABLE = "LocalModelUnusable"
+"""The code for a model's server that can answer no request until the user has mended something."""
 _MESSAGES = {
     "ThrottlingException": "Too many requests, please wait before trying again.",
     "ModelErrorException": INVALID_SEQUENCE,
@@ -16,8 +18,23 @@ _MESSAGES = {
 }
 
 
+class Piece(NamedTuple):
+    """A delta of a streamed block. The first piece of a block has its start, for the few kinds that have one."""
+
+    block: int
+    start: Json | None
+    delta: Json
+
+
+class Live(NamedTuple):
+    """A streamed reply that is still being made: its pieces as they come, and last the whole answer or an error."""
+
+    items: Iterator["Piece | LocalAnswer"]
+    close: Callable[[], None]
+
+
 @dataclass(frozen=True)
-class Answer:
+class LocalAnswer:
     """How one request is answered. `parts` is None where no model content is sent."""
 
     parts: Sequence[Json] | None = None
@@ -30,10 +47,11 @@ class Answer:
     between: float = 0.0
     cut: bool = False
     drop: bool = False
+    live: Live | None = None
 
 
 Part: TypeAlias = str | Json
-Step: TypeAlias = Part | Sequence[Part] | Answer | Callable[[Request], "Step"]
+Step: TypeAlias = Part | Sequence[Part] | LocalAnswer | Callable[[Request], "Step"]
 
 
 def call(name: str, input: Any = None, /, *, id: str | None = None, **arguments: Any) -> Json:
@@ -53,12 +71,12 @@ def reasoning(text: str, *, signature: str | None = None) -> Json:
 
 def reply(
     *parts: Part, stop_reason: str | None = None, usage: Mapping[str, Any] | None = None, **response_fields: Any
-) -> Answer:
+) -> LocalAnswer:
     """A whole reply. The stop reason follows the content, and usage is computed, unless they are given."""
     for part in parts:
         if not isinstance(part, str | dict):
             raise TypeError(f"A part of a reply is a string or a dict such as call(...), not {part!r}.")
-    return Answer([{"text": p} if isinstance(p, str) else p for p in parts], stop_reason, usage, response_fields)
+    return LocalAnswer([{"text": p} if isinstance(p, str) else p for p in parts], stop_reason, usage, response_fields)
 
 
 def error(code: str, message: str | None = None, *, after: Step | None = None) -> Step:
@@ -68,7 +86,7 @@ def error(code: str, message: str | None = None, *, after: Step | None = None) -
     """
     code = code[:1].upper() + code[1:]
     failure = (code, _MESSAGES.get(code, f"A scripted {code}.") if message is None else message)
-    return Answer(error=failure) if after is None else _amend(after, error=failure)
+    return LocalAnswer(error=failure) if after is None else _amend(after, error=failure)
 
 
 def delay(seconds: float, step: Step, *, between: float = 0.0) -> Step:
@@ -76,9 +94,9 @@ def delay(seconds: float, step: Step, *, between: float = 0.0) -> Step:
     return _amend(step, wait=seconds, between=between)
 
 
-def drop() -> Answer:
+def drop() -> LocalAnswer:
     """Close the connection without answering."""
-    return Answer(drop=True)
+    return LocalAnswer(drop=True)
 
 
 def cut(step: Step) -> Step:
@@ -86,25 +104,25 @@ def cut(step: Step) -> Step:
     return _amend(step, cut=True)
 
 
-def raw(body: bytes, status: int = 200, headers: Mapping[str, str] | None = None) -> Answer:
+def raw(body: bytes, status: int = 200, headers: Mapping[str, str] | None = None) -> LocalAnswer:
     """Send these bytes as they are."""
-    return Answer(raw=(status, headers or {}, body))
+    return LocalAnswer(raw=(status, headers or {}, body))
 
 
-def fault(message: str) -> Answer:
+def fault(message: str) -> LocalAnswer:
     """A mistake in the test itself. Its code is not one of Bedrock's, so that no client retries it or adapts to it."""
-    return Answer(error=("LocalBedrockError", message))
+    return LocalAnswer(error=("LocalBedrockError", message))
 
 
-def resolve(step: Step, request: Request) -> Answer:
+def resolve(step: Step, request: Request) -> LocalAnswer:
     """The answer that `step` gives to `request`."""
     while callable(step):
         step = step(request)
     return _answer(step)
 
 
-def _answer(step: Part | Sequence[Part] | Answer) -> Answer:
-    if isinstance(step, Answer):
+def _answer(step: Part | Sequence[Part] | LocalAnswer) -> LocalAnswer:
+    if isinstance(step, LocalAnswer):
         return step
     return reply(step) if isinstance(step, str) or not isinstance(step, Sequence) else reply(*step)
 

@@ -7,16 +7,17 @@ import struct
 import uuid
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ._request import Json
-from ._steps import Answer
+from ._steps import UNUSABLE, LocalAnswer, Piece
 
 _STATUS = {
     "AccessDeniedException": 403,
     "ExpiredTokenException": 403,
     "UnrecognizedClientException": 403,
+    UNUSABLE: 403,  # Clients take this status to mean that neither waiting nor another prompt will help.
     "ResourceNotFoundException": 404,
     "ModelTimeoutException": 408,
     "ModelErrorException": 424,
@@ -30,7 +31,7 @@ _PADDING = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
 
 
 @dataclass
-class Response:
+class WireResponse:
     """What a transport sends. Where `body` is a stream's frames, it calls `close` when they end or the client goes."""
 
     status: int
@@ -44,39 +45,59 @@ def dumps(value: Any) -> str:
     return json.dumps(value, separators=(",", ":"), default=lambda blob: base64.b64encode(blob).decode())
 
 
-def render(answer: Answer, *, stream: bool) -> Response:
+def render(answer: LocalAnswer, *, stream: bool) -> WireResponse:
     """The response for an answer whose ids, stop reason and usage have been filled in."""
     headers = {"Content-Type": "application/json", "x-amzn-RequestId": str(uuid.uuid4())}
     if answer.raw:
         status, given, body = answer.raw
-        return Response(status, {**headers, **given}, [body] if stream and status < 300 else body)
-    if answer.error and not (stream and answer.parts is not None):
+        return WireResponse(status, {**headers, **given}, [body] if stream and status < 300 else body)
+    if answer.error and not (stream and (answer.parts is not None or answer.live)):
         code, message = answer.error
         headers["x-amzn-ErrorType"] = f"{code}:http://internal.amazon.com/coral/com.amazon.bedrock/"
-        return Response(_STATUS.get(code, 400), headers, dumps({"message": message}).encode())
-    fields = {"usage": answer.usage, "metrics": {"latencyMs": round(answer.wait * 1000)}, **answer.fields}
+        return WireResponse(_STATUS.get(code, 400), headers, dumps({"message": message}).encode())
     if stream:
         headers["Content-Type"] = "application/vnd.amazon.eventstream"
-        return Response(200, headers, list(_frames(answer, fields)))
+        return WireResponse(
+            200, headers, _frames(answer.live.items, answer) if answer.live else list(_frames(_items(answer), answer))
+        )
     output = {"message": {"role": "assistant", "content": answer.parts}}
-    body = dumps({"output": output, "stopReason": answer.stop_reason, **fields}).encode()
-    return Response(200, headers, body[: len(body) // 2] if answer.cut else body)
+    body = dumps({"output": output, "stopReason": answer.stop_reason, **_fields(answer)}).encode()
+    return WireResponse(200, headers, body[: len(body) // 2] if answer.cut else body)
 
 
-def _frames(answer: Answer, fields: Json) -> Iterator[bytes]:
-    yield _event("messageStart", role="assistant")
+def _fields(answer: LocalAnswer) -> Json:
+    return {"usage": answer.usage, "metrics": {"latencyMs": round(answer.wait * 1000)}, **answer.fields}
+
+
+def _items(answer: LocalAnswer) -> Iterator[Piece | LocalAnswer]:
     for index, part in enumerate(answer.parts or ()):
         start, deltas = _pieces(part)
-        if start:
-            yield _event("contentBlockStart", contentBlockIndex=index, start=start)
-        for delta in deltas:
-            yield _event("contentBlockDelta", contentBlockIndex=index, delta=delta)
-        yield _event("contentBlockStop", contentBlockIndex=index)
+        yield from (Piece(index, None if n else start, delta) for n, delta in enumerate(deltas))
+    yield answer
+
+
+def _frames(items: Iterable[Piece | LocalAnswer], scripted: LocalAnswer) -> Iterator[bytes]:
+    yield _event("messageStart", role="assistant")
+    block = None
+    for item in items:
+        if block is not None and not (isinstance(item, Piece) and item.block == block):
+            yield _event("contentBlockStop", contentBlockIndex=block)
+        if isinstance(item, LocalAnswer):
+            yield from _ending(replace(item, error=item.error or scripted.error, cut=scripted.cut))
+            return
+        block = item.block
+        if item.start:
+            yield _event("contentBlockStart", contentBlockIndex=block, start=item.start)
+        yield _event("contentBlockDelta", contentBlockIndex=block, delta=item.delta)
+
+
+def _ending(answer: LocalAnswer) -> Iterator[bytes]:
     if answer.error:
         code, message = answer.error
-        code = "modelStreamErrorException" if code == "ModelErrorException" else code[:1].lower() + code[1:]
-        yield _frame("exception", code, {"message": message})
+        code = "ModelStreamErrorException" if code in ("ModelErrorException", UNUSABLE) else code
+        yield _frame("exception", code[:1].lower() + code[1:], {"message": message})
     elif not answer.cut:
+        fields = _fields(answer)
         stop = {name: fields.pop(name) for name in ["additionalModelResponseFields"] if name in fields}
         yield _event("messageStop", stopReason=answer.stop_reason, **stop)
         yield _event("metadata", **fields)

@@ -160,7 +160,8 @@ def talk(client):
     return texts
 
 
-def test_a_recording_made_by_the_first_release_replays():
-    """Release 0.1.0 ran `talk` and wrote the file, with its own local Bedrock as the service."""
-    client = replay(Path(__file__).with_name("recorded_by_0.1.0.json")).client()
+@pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
+def test_a_recording_made_by_an_earlier_release_replays(release):
+    """That release ran `talk` and wrote the file, with its own local Bedrock as the service."""
+    client = replay(Path(__file__).with_name(f"recorded_by_{release}.json")).client()
     assert talk(client) == ["4 pears and 4 plums.", "3 figs.", "I can't count them.", "Nor those."]
