@@ -63,10 +63,17 @@ class Span:
                 "usage.input_tokens": input_tokens(usage),
                 "usage.output_tokens": usage.get("outputTokens"),
                 "usage.cache_read.input_tokens": usage.get("cacheReadInputTokens"),
-                "usage.cache_creation.input_tokens": usage.get("cacheWriteInputTokens"),
+                "usage.cache_write.input_tokens": usage.get("cacheWriteInputTokens"),
                 "response.finish_reasons": [stop_reason],
             }
             self._span.set_attributes(_named(attributes))
+
+    def set_request(self, params: Mapping[str, Any]) -> None:
+        """Record what a model is sent, only if the loop was asked to."""
+        if self._tracer and self._content:
+            self.set_content("input.messages", params.get("messages", []))
+            if system := params.get("system"):
+                self.set_content("system_instructions", _parts(system))
 
     def set_content(self, name: str, value: Any) -> None:
         """Record a prompt, an argument or a result, only if the loop was asked to."""
@@ -103,11 +110,15 @@ _NOTHING = nullcontext()
 
 def _named(attributes: Mapping[str, Any]) -> dict[str, Any]:
     given = ((name, value) for name, value in attributes.items() if value is not None)
-    return {name if name.startswith("aws.") else f"gen_ai.{name}": value for name, value in given}
+    return {name if name.startswith(("aws.", "converse_loop.")) else f"gen_ai.{name}": value for name, value in given}
 
 
 def _messages(messages: list[Message]) -> list[Message]:
-    return [{"role": message["role"], "parts": list(map(_part, parts_of(message)))} for message in messages]
+    return [{"role": message["role"], "parts": _parts(parts_of(message))} for message in messages]
+
+
+def _parts(parts: list[Part]) -> list[Part]:
+    return [_part(part) for part in parts if "cachePoint" not in part]
 
 
 def _part(part: Part) -> Part:
