@@ -11,23 +11,12 @@ from typing import Any, NamedTuple
 from .._messages.json import digest
 from .._messages.parts import log
 from ..errors import SessionError
-from ..events import ToolCall
+from ..events import ToolCall, WaitingCall
 from . import _format
 from ._store import SessionStore
 
 QUEUES = ("pending", "waiting", "unknown")
 """The keys of an info that hold calls which somebody must attend to. A store can list the sessions that have each."""
-
-
-@dataclass(frozen=True, slots=True)
-class WaitingCall:
-    """A deferred call, whose result will come from outside."""
-
-    id: str
-    name: str
-    input: Any
-    data: Any
-    ask_user: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,7 +103,7 @@ def describe(
 ) -> Iterator[SessionInfo]:
     """Those of the sessions that have this owner, if one is given, and that are in all of these queues."""
     for key, known in found:
-        info = known or read_info(key, partial(store.read, key))
+        info = known if known and _is_enough(known) else read_info(key, partial(store.read, key))
         if not info or owner not in (None, info["owner"]) or not all(map(info.get, queues)):
             continue
         yield SessionInfo(
@@ -122,15 +111,21 @@ def describe(
             owner=info["owner"],
             title=info["title"],
             updated=datetime.fromtimestamp(info["updated"], UTC),
-            pending=[*map(_tool_call, info["pending"])],
+            pending=[ToolCall(**_fields(call)) for call in info["pending"]],
             waiting=[
-                WaitingCall(call["id"], call["name"], call["input"], call["data"], call["ask_user"])
+                WaitingCall(**_fields(call), data=call["data"], ask_user=call["ask_user"])
                 for call in info.get("waiting", ())
             ],
-            unknown=[*map(_tool_call, info.get("unknown", ()))],
+            unknown=[ToolCall(**_fields(call)) for call in info.get("unknown", ())],
             metadata=info.get("metadata", {}),
         )
 
 
-def _tool_call(call: Mapping[str, Any]) -> ToolCall:
-    return ToolCall(call["id"], call["name"], call["input"])
+def _fields(call: Mapping[str, Any]) -> dict[str, Any]:
+    named = {name: call[name] for name in ("id", "name", "input")}
+    return named | {"parent": call.get("parent"), "hidden": tuple(call.get("hidden", ()))}
+
+
+def _is_enough(info: Mapping[str, Any]) -> bool:
+    """An info of format 2 does not say which arguments are hidden, and migrating its state finds that out."""
+    return all("hidden" in call for call in info["pending"])

@@ -3,12 +3,16 @@
 import json
 import time
 
+from converse_loop.sessions import _format
+
 
 def state(session, owner=None, title="Hello", pending=(), updated=None, **more):
     """As much of a state record as a store looks at."""
-    calls = [{"id": f"call {number}", "name": "refund", "input": each} for number, each in enumerate(pending)]
+    calls = [
+        {"id": f"call {number}", "name": "refund", "input": each, "hidden": []} for number, each in enumerate(pending)
+    ]
     info = {"id": session, "owner": owner, "title": title, "updated": updated or time.time(), "pending": calls}
-    return b"\n" + json.dumps({"format": 2, "nonce": session, "info": info | more}).encode()
+    return b"\n" + json.dumps({"format": _format.VERSION, "nonce": session, "info": info | more}).encode()
 
 
 def save(store, key, records):
