@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, Literal, TypeAlias, TypedDict
 
+from ._bedrock.families import Effort
 from ._core.approvals import Approvals
 from ._tools.context import ToolContext
 from ._tools.toolbox import Function, Tools
@@ -36,7 +37,7 @@ class ModelOptions(TypedDict, total=False):
     """Text at which a reply ends."""
     tool_choice: str | Mapping[str, Any] | None
     """"auto" (the default), "any", "none", or a tool's name. Forcing holds for the first turn only."""
-    thinking: bool | int | str | Mapping[str, Any] | None
+    thinking: bool | int | Effort | Mapping[str, Any] | None
     """True, False, an effort such as "high", a token budget, or Claude's own dict. By default the model's habit."""
     thinking_budget: int | None
     """The token budget for `thinking=True`."""
@@ -46,6 +47,8 @@ class ModelOptions(TypedDict, total=False):
     """By default the prompt is cached for as long as the conversation's pauses suggest. False turns that off."""
     max_retry_wait: float
     """Seconds of waiting between retries, for one reply: 90 by default. 0 turns retries off."""
+    stream_idle_timeout: float | None
+    """Seconds of silence in the middle of a reply's text, after which it is asked for again: 45, or None to wait."""
     modelId: str | None
     """Converse's name for `model`."""
     inferenceConfig: Mapping[str, Any] | None

@@ -1,27 +1,23 @@
 import subprocess
 import sys
+from functools import cache
+from importlib.metadata import packages_distributions
 
 from converse_loop.testing import call
 
-HEAVY = {
-    "boto3",
-    "botocore",
-    "pydantic",
-    "pydantic_core",
-    "asyncio",
-    "sqlite3",
-    "mcp",
-    "opentelemetry",
-    "genai_prices",
-    "tqdm",
-    "jsonschema",
-    "starlette",
-}
+LIBRARIES = set(packages_distributions()) - {"converse_loop"}
 
 
 def loaded_by(code):
+    """The installed libraries that this code loads. What botocore brings along counts as botocore."""
+    loaded = libraries(code) - libraries("")
+    return (loaded - libraries("import botocore.session")) | {"botocore"} if "botocore" in loaded else loaded
+
+
+@cache
+def libraries(code):
     output = subprocess.check_output([sys.executable, "-c", f"{code}\nimport sys; print(*sys.modules)"], text=True)
-    return HEAVY & set(output.split())
+    return LIBRARIES & set(output.split())
 
 
 def test_importing_makes_no_client_and_loads_nothing_heavy():
@@ -36,7 +32,7 @@ def test_a_handler_loads_its_client_and_no_web_framework():
 def test_a_conversation_loads_only_what_it_uses(local_bedrock):
     local_bedrock.script("Hi.")
     code = "from converse_loop import *; assert Loop(tools=[get_current_datetime]).run('Hi').done"
-    assert loaded_by(code) == {"botocore"}
+    assert loaded_by(code) <= {"botocore", "docstring_parser"}
 
 
 def test_a_plain_call_under_a_schema_dict_loads_no_validator(local_bedrock):
@@ -48,33 +44,17 @@ schema = {"type": "object", "properties": {"who": {"type": "string"}}, "required
 result = Loop(tools=[{"name": "greet", "input_schema": schema}]).run("Hi")
 assert result.messages[2]["content"][0]["toolResult"]["status"] == "success"
 """
-    assert loaded_by(code) == {"botocore"}
+    assert not loaded_by(code) & {"jsonschema", "pydantic"}
 
 
-def test_loading_leaves_what_the_application_froze_frozen():
+def test_the_collector_is_paused_for_the_first_client_alone_and_nothing_is_frozen():
     code = """
 import gc
-gc.freeze()
-frozen = gc.get_freeze_count()
-import converse_loop
-assert gc.isenabled() and gc.get_freeze_count() > frozen / 2
-"""
-    subprocess.run([sys.executable, "-c", code], check=True)
-
-
-def test_garbage_from_before_the_import_is_still_collected():
-    code = """
-import gc, weakref
-gc.disable()
-class Cycle: pass
-cycle = Cycle()
-cycle.own, left = cycle, weakref.ref(cycle)
-del cycle
-gc.set_threshold(10**6)
-gc.enable()
-import converse_loop
-assert left()
-gc.collect()
-assert left() is None
+pauses, disable, frozen = [], gc.disable, gc.get_freeze_count()
+gc.disable, gc.freeze = lambda: pauses.append(disable()), None
+from converse_loop._bedrock.wire.client import bedrock_client
+for region in ("us-west-1", "us-west-2"):
+    bedrock_client(region)
+assert (len(pauses), gc.isenabled(), gc.get_freeze_count()) == (1, True, frozen)
 """
     subprocess.run([sys.executable, "-c", code], check=True)

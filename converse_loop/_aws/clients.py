@@ -1,12 +1,13 @@
 """Our own boto3 clients, and errors, for any service."""
 
+import gc
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from . import private
-from .loading import loading
 
 _SETTINGS = (
     *("AWS_REGION", "AWS_DEFAULT_REGION", "AWS_PROFILE", "AWS_ACCESS_KEY_ID", "AWS_BEARER_TOKEN_BEDROCK"),
@@ -24,6 +25,7 @@ _READ_ONCE = ("env", "shared-credentials-file", "config-file", "custom-process")
 
 _clients: dict[tuple[Any, ...], Any] = {}
 _lock = threading.RLock()  # Held while a client is made, because sessions are not thread-safe.
+_has_loaded = False
 
 
 class SharedClient:
@@ -72,10 +74,9 @@ class SharedClient:
 
     def _create(self, *, afresh: bool) -> Any:
         """A client as `boto3.client` would make it, except that `AWS_REGION` counts, as in AWS's other SDKs."""
-        with loading():
+        with _collector_paused_once():
             import botocore.config
-
-            from .session import new_session
+            import botocore.session  # Importing boto3 would bring S3's transfer manager along.
 
             session = private.default_session()
             chosen_region = self._region or (session and session.instance_variables().get("region"))
@@ -90,13 +91,31 @@ class SharedClient:
             if session:
                 client = session.create_client(self._service, **options, **(_fresh_keys(session) if afresh else {}))
             else:
-                session = new_session()
+                session = botocore.session.get_session()
                 with private.only_service(session, self._service):
                     client = session.create_client(self._service, **options)
         private.read_certificates_once(client)
         if self._prepare:
             self._prepare(client)
         return client
+
+
+@contextmanager
+def _collector_paused_once() -> Iterator[None]:
+    """Pause the garbage collector while the process's first client is made. The caller holds `_lock`.
+
+    Loading botocore makes some hundred thousand objects that all stay, and looking through them again and again
+    would take a fifth of the time.
+    """
+    global _has_loaded
+    pauses, _has_loaded = not _has_loaded and gc.isenabled(), True
+    if pauses:
+        gc.disable()
+    try:
+        yield
+    finally:
+        if pauses:
+            gc.enable()
 
 
 def _fresh_keys(session: Any) -> dict[str, Any]:

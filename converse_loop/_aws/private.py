@@ -4,8 +4,7 @@ import copy
 import os
 import sys
 import threading
-import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from typing import Any
@@ -70,24 +69,42 @@ def raw_stream(stream: Any) -> Any:
     return getattr(stream, "_raw_stream", None)
 
 
-def unparsed_response(error: BaseException) -> dict[str, Any] | None:
-    """The response that botocore's parser raised this error for. Without it, the status and the body are lost."""
-    for frame, _ in traceback.walk_tb(error.__traceback__):
-        if frame.f_globals.get("__name__") == "botocore.parsers" and frame.f_code.co_name == "parse":
-            return frame.f_locals.get("response")
-    return None
+def tell_of_waits(client: Any, tell: Callable[[Any], None]) -> None:
+    """Call `tell` with the socket on which a request waits for its response, and then with None.
+
+    With it an abandoned call can be ended at once. Otherwise it keeps a thread and a socket until the read timeout.
+    """
+
+    def telling(pool: Any) -> Any:
+        class TellingConnection(pool.ConnectionCls):  # type: ignore[misc]
+            def getresponse(self, *arguments: Any, **options: Any) -> Any:
+                tell(self.sock)
+                try:
+                    return super().getresponse(*arguments, **options)
+                finally:
+                    tell(None)
+
+        return type(pool.__name__, (pool,), {"ConnectionCls": TellingConnection})
+
+    with suppress(AttributeError):  # Another botocore.
+        pools = client._endpoint.http_session._pool_classes_by_scheme
+        pools.update({scheme: telling(pool) for scheme, pool in pools.items()})
 
 
-def twin_with_hook(client: Any, event: str, hook: Callable[..., None]) -> Any:
-    """A client that shares everything with this one and has one more hook, so that the original stays as it is."""
+def twin_with_hooks(client: Any, hooks: Mapping[str, Callable[..., None]]) -> Any:
+    """A client that shares everything with this one and has more hooks, so that the original stays as it is.
+
+    It is None for a stand-in. With it, an error can give the status and the body of a response that was unreadable.
+    """
     from botocore.client import BaseClient
 
-    if not isinstance(client, BaseClient):  # A stand-in.
-        return client
+    if not isinstance(client, BaseClient):
+        return None
     twin = object.__new__(type(client))
-    vars(twin).update(vars(client), meta=copy.copy(client.meta))
-    twin.meta.events = copy.copy(client.meta.events)
-    twin.meta.events.register(event, hook)
+    vars(twin).update(vars(client), meta=copy.copy(client.meta), _endpoint=copy.copy(client._endpoint))
+    twin.meta.events = twin._endpoint._event_emitter = copy.copy(client.meta.events)
+    for event, hook in hooks.items():
+        twin.meta.events.register(event, hook)
     return twin
 
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..errors import UsageError, check_names
-from .families import EFFORTS
+from .families import EFFORTS, Effort
 
 REQUEST_FIELDS = (
     *("inferenceConfig", "toolConfig", "outputConfig", "guardrailConfig", "promptVariables", "requestMetadata"),
@@ -24,20 +24,25 @@ class Options(NamedTuple):
     temperature: float | None = None
     stop_sequences: Sequence[str] | None = None
     tool_choice: str | Mapping[str, Any] | None = None
-    thinking: bool | int | str | Mapping[str, Any] | None = None
+    thinking: bool | int | Effort | Mapping[str, Any] | None = None
     thinking_budget: int | None = None
     cache: bool | str = True
     max_retry_wait: float = 90.0
+    stream_idle_timeout: float | None = 45.0
     request: Mapping[str, Any] = {}
     """Converse's own fields."""
 
     @classmethod
     def parse(cls, given: Mapping[str, Any], others: Collection[str] = ()) -> "Options":
         """`others` are the caller's own option names, to be suggested too."""
-        given = {"model" if name == "modelId" else name: value for name, value in given.items() if value is not None}
         if given.keys() & {"top_p", "topP"}:
             raise TypeError("top_p is not an option. Did you mean inferenceConfig={'topP': ...}?")
-        check_names(given, [*_NAMES, *others, *REQUEST_FIELDS])
+        check_names(given, [*_NAMES, *others, *REQUEST_FIELDS, "modelId"])
+        given = {
+            "model" if name == "modelId" else name: value
+            for name, value in given.items()
+            if value is not None or name == "stream_idle_timeout"  # Only there does None differ from the default.
+        }
         request = {name: given.pop(name) for name in REQUEST_FIELDS if name in given}
         return cls(**given, request=request).checked()
 
@@ -45,6 +50,15 @@ class Options(NamedTuple):
         """These options, or a UsageError."""
         if not isinstance(self.model, str | None):
             raise UsageError(f"model is a model's id, not {type(self.model).__name__}. Pass tools as tools=[...].")
+        blocks = [self.system] if isinstance(self.system, str) or callable(self.system) else self.system or ()
+        if odd := [block for block in blocks if not isinstance(block, str | Mapping)]:
+            raise UsageError(
+                f"system is a string or a list of blocks, not {type(odd[0]).__name__}. For a system prompt that "
+                "changes, call loop.replace(system=...) before each run."
+            )
+        idle = self.stream_idle_timeout
+        if idle is not None and not (isinstance(idle, int | float) and idle > 0):
+            raise UsageError(f"stream_idle_timeout is a number of seconds above 0, or None, not {idle!r}.")
         if self.cache not in (True, False, "5m", "1h"):
             raise UsageError(f"cache is True, False or '1h', not {self.cache!r}.")
         if isinstance(self.thinking, str) and self.thinking not in EFFORTS:

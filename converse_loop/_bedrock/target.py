@@ -1,17 +1,19 @@
 """A model behind a client: where a request goes, and the request that it gets."""
 
 import os
+import re
 import time
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from .._messages.parts import Message, log
+from .._messages.parts import Message, log, parts_of, reply_end, text_of
 from .._messages.usage import charge, price
 from ..errors import UsageError
 from .families import UNKNOWN_FAMILY, Family, default_model, family_of
 from .options import Options
 from .recovery.advice import advise
 from .recovery.lessons import About, Lesson
+from .request.file_sizes import check_document_sizes
 from .request.limits import File, within_limits
 from .request.parts import without
 from .request.prefill import Prefill, emulate_prefill
@@ -37,6 +39,7 @@ class Route:
         self.templates: dict[tuple[Any, ...], Template] = {}
         self.corrections: dict[str, Any] = {}
         """Rules of the family that do not hold for this loop's schemas."""
+        self.tool_names = frozenset(tool["toolSpec"]["name"] for tool in offer.tools if "toolSpec" in tool)
         self.compiled_at: dict[str, float] = {}
         """By model, when it last gave native output for this loop's schema."""
 
@@ -50,6 +53,8 @@ class Plan(NamedTuple):
     """False where a tool turn has lost its reasoning, and can only be finished without."""
     recall: bool = True
     """False where there is no room even for the recall tool."""
+    more_room: bool = False
+    """True once the default `max_tokens` has cut a reply of this run."""
     lessons: tuple[Lesson, ...] = ()
     actions: tuple[str, ...] = ()
     """What it leaves out that the question's own view did not, in words."""
@@ -77,9 +82,8 @@ def routes(options: Options, offer: Offer) -> list[Route]:
 
 def _fallback_options(options: Options, item: Any) -> Options:
     if not isinstance(item, Mapping):
-        pair = item if isinstance(item, tuple) else (item,)
-        item = {"model" if isinstance(part, str) else "client": part for part in pair}
-    if not item.keys() <= {"model", "client", "region", "family"}:
+        item = {"model" if isinstance(item, str) else "client": item}
+    if not item.keys() <= {"model", "client", "region", "family"} or isinstance(item.get("client"), list | tuple):
         raise UsageError("A fallback is a model id, a client, or a dict with 'model', 'client' or 'region'.")
     if "model" in item:
         options = options._replace(family=None)
@@ -117,32 +121,36 @@ class Target:
         self.base_model = options.family or self.model
         """What the model is, where its id is an opaque ARN."""
         families = self.connection.memory.families
-        self.family = families.get(self.base_model) or families.setdefault(self.base_model, self._first_guess())
+        self.family = families.get(self.base_model) or families.setdefault(self.base_model, family_of(self.base_model))
         if route.corrections:
             self.family = self.family._replace(**route.corrections)
-        self._thinking = True
+        self._thinking, self._more_room = True, False
         is_compiled = time.time() - route.compiled_at.get(self.model, 0) < _SECONDS_KNOWN_COMPILED
         self._native = is_compiled or seconds_left is None or seconds_left >= _SECONDS_FOR_NATIVE_OUTPUT
         self._latest: tuple[Template, View, Transcript] | None = None
 
-    def _first_guess(self) -> Family:
-        family = family_of(self.base_model)
-        if not self.connection.supports("ContentBlock", "cachePoint"):
-            family = family._replace(cache=None)
-        if not self.connection.supports("CachePointBlock", "ttl"):
-            family = family._replace(hour_cache=False)
-        if not self.connection.supports("ConverseRequest", "outputConfig"):
-            family = family._replace(native_output=False)
-        return family
-
     def check(self, messages: list[Message]) -> None:
-        """Raise for parts that botocore would refuse, before they are stored and can fail every later turn."""
+        """Raise a UsageError for parts that cannot be sent, before they are stored and can fail every later turn."""
+        from botocore.exceptions import ParamValidationError
+
         transcript = Transcript(self.family, WHOLE, frozenset(), None)
-        transcript.read(messages)
-        self.connection.validate(transcript.messages)
+        try:
+            transcript.read(messages)
+            self.connection.validate(transcript.messages)
+            for message in messages:
+                text_of(parts_of(message))
+        except (ParamValidationError, TypeError, AttributeError, LookupError) as error:
+            place = re.search(r"messages\[\d+\](\.\w+|\[\d+\])*", str(error))  # The rest of it quotes the prompt.
+            raise UsageError(
+                f"The prompt is malformed{f' at {place[0]}' if place else ''}. Give a string, or Converse's parts or "
+                'messages, as in [{"text": "Hello"}, {"image": {"format": "png", "source": {"bytes": ...}}}].'
+            ) from error
+        if self.family is not UNKNOWN_FAMILY:
+            for message in messages[reply_end(messages) :]:
+                check_document_sizes(parts_of(message), self.model, self.family)
 
     def first_plan(self, view: View) -> Plan:
-        return Plan(self.family, view, self._thinking)
+        return Plan(self.family, view, self._thinking, more_room=self._more_room)
 
     def request(self, question: Question, plan: Plan) -> ModelRequest:
         """The request for this plan, or for the nearest one that is within the limits on files and bytes."""
@@ -180,7 +188,7 @@ class Target:
 
     def _template(self, plan: Plan) -> Template:
         recall = plan.recall and plan.view.recall
-        key = (self.model, plan.family, plan.thinking, recall, self._native)
+        key = (self.model, plan.family, plan.thinking, recall, self._native, plan.more_room)
         if template := self.route.templates.get(key):
             return template
         options, offer = self.route.options, self.route.offer
@@ -192,7 +200,8 @@ class Target:
             offer = offer._replace(recall=None)
         if not self._native:
             offer = offer._replace(answer_schema=None)
-        return self.route.templates.setdefault(key, Template(self.model, plan.family, options, offer))
+        template = Template(self.model, plan.family, options, offer, more_room=plan.more_room)
+        return self.route.templates.setdefault(key, template)
 
     def _transcript(self, template: Template, view: View) -> Transcript:
         if not self._latest or self._latest[:2] != (template, view):
@@ -207,12 +216,12 @@ class Target:
         plan = request.plan
         if request.template.native:
             self.route.compiled_at[self.model] = time.time()
-        self.family, self._thinking = plan.family, plan.thinking
+        self.family, self._thinking, self._more_room = plan.family, plan.thinking, plan.more_room
         families = self.connection.memory.families
         for lesson in plan.lessons:
             rules = ", ".join(f"{rule}={value!r}" for rule, value in lesson.changes.items())
             log.warning(
-                "%s refused a request, and took it with %s. That holds for %s.", self.model, rules, lesson.about.value
+                "%s failed a request, and took it with %s. That holds for %s.", self.model, rules, lesson.about.value
             )
             if lesson.about is About.MODEL:
                 families[self.base_model] = families[self.base_model]._replace(**lesson.changes)

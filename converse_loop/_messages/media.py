@@ -15,6 +15,8 @@ Content: TypeAlias = str | Sequence[Source | Mapping[str, Any]]
 
 MEDIA = ("image", "document", "video", "audio")
 MAX_BYTES = {"image": 3_932_160, "document": 4_718_592}  # Bedrock's 3.75 MB and 4.5 MB.
+LARGEST_BYTES = 14_000_000
+"""Some models take a PDF or a DOCX of any size that fits in a request. In base64, this leaves a megabyte to spare."""
 DOCUMENT_FORMATS = ("pdf", "csv", "doc", "docx", "xls", "xlsx", "html", "txt", "md")
 TEXT_FORMATS = ("csv", "html", "txt", "md")
 _SPELLINGS = {"htm": "html", "markdown": "md", "json": "txt", "log": "txt", "tsv": "txt"}
@@ -23,11 +25,28 @@ _MAGIC = re.compile(
 )
 
 
+class UnusableFile(UsageError):
+    """Bedrock would not take a file. `problem` is the rest of a sentence about it, for a caller who knows its name."""
+
+    def __init__(self, source: Source, problem: str, advice: str = "") -> None:
+        label = "The data" if isinstance(source, bytes) else repr(os.fspath(source))
+        super().__init__(f"{label} {problem} {advice}".strip())
+        self.problem = problem
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return UsageError, self.args
+
+
+def max_bytes(kind: str, file_format: Any) -> int:
+    """The most that any model takes in an image or a document of this format."""
+    return LARGEST_BYTES if file_format in ("pdf", "docx") else MAX_BYTES[kind]
+
+
 def image(source: Source) -> Part:
     """An image part, for a prompt or a tool's result, from a path or from PNG, JPEG, GIF or WebP bytes."""
-    data = _read(source, "image")
+    data = _read(source, "image", "")
     if (found := sniff(data)) in (None, "pdf"):
-        raise UsageError(f"{_label(source)} is not a PNG, JPEG, GIF or WebP image.")
+        raise UnusableFile(source, "is not a PNG, JPEG, GIF or WebP image.")
     return {"image": {"format": found, "source": {"bytes": data}}}
 
 
@@ -36,14 +55,15 @@ def document(source: Source, *, name: str | None = None, format: str | None = No
 
     With `citations`, the model may cite its passages, which are then in `result.citations`.
     """
-    data = _read(source, "document")
     path = Path("document" if isinstance(source, bytes) else source)
-    found = format or sniff(data) or (path.suffix or Path(name or "").suffix)[1:]
+    found = format or sniff(_start_of(source)) or (path.suffix or Path(name or "").suffix)[1:]
     found = _SPELLINGS.get(found.lower(), found.lower())
+    data = _read(source, "document", found)
     if found not in DOCUMENT_FORMATS:
-        raise UsageError(
-            f"{_label(source)} is in no document format that Bedrock reads. "
-            f"Use document(..., format=...) with one of: {', '.join(DOCUMENT_FORMATS)}."
+        raise UnusableFile(
+            source,
+            "is in no document format that Bedrock reads.",
+            f"Use document(..., format=...) with one of: {', '.join(DOCUMENT_FORMATS)}.",
         )
     body: Part = {"format": found, "name": document_name(name or path.stem), "source": {"bytes": data}}
     return {"document": body | {"citations": {"enabled": True}} if citations else body}
@@ -59,12 +79,7 @@ def sniff(data: bytes) -> str | None:
 
 def attachment(source: os.PathLike[str] | bytes) -> Part:
     """An image or a document, whichever the content is."""
-    if isinstance(source, bytes):
-        head = source
-    else:
-        with open(source, "rb") as file:
-            head = file.read(16)
-    return document(source) if sniff(head) in (None, "pdf") else image(source)
+    return document(source) if sniff(_start_of(source)) in (None, "pdf") else image(source)
 
 
 def document_name(name: str) -> str:
@@ -103,12 +118,16 @@ def _to_part(item: Any) -> Part:
     raise UsageError(f"A part is a string, a dict, a Path or bytes, not {type(item).__name__}.")
 
 
-def _read(source: Source, kind: str) -> bytes:
+def _read(source: Source, kind: str, file_format: str) -> bytes:
     size = len(source) if isinstance(source, bytes) else os.path.getsize(source)
-    if not 0 < size <= MAX_BYTES[kind]:
-        raise UsageError(f"{_label(source)} has {size:,} bytes. Bedrock takes 1 to {MAX_BYTES[kind]:,} per {kind}.")
+    limit = max_bytes(kind, file_format)
+    if not 0 < size <= limit:
+        raise UnusableFile(source, f"has {size:,} bytes. Bedrock takes 1 to {limit:,} per {kind}.")
     return source if isinstance(source, bytes) else Path(source).read_bytes()
 
 
-def _label(source: Source) -> str:
-    return "The data" if isinstance(source, bytes) else repr(os.fspath(source))
+def _start_of(source: Source) -> bytes:
+    if isinstance(source, bytes):
+        return source
+    with open(source, "rb") as file:
+        return file.read(16)

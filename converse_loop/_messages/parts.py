@@ -1,11 +1,12 @@
 """Converse's own messages and parts, as plain dicts, and the few things that every layer asks of them."""
 
 import logging
-from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple, TypeAlias, TypedDict
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Literal, NamedTuple, TypeAlias, TypedDict
 
 Part: TypeAlias = dict[str, Any]
 Message: TypeAlias = dict[str, Any]
+TextKind: TypeAlias = Literal["text", "cited", "other"]
 
 log = logging.getLogger("converse_loop")
 log.addHandler(logging.NullHandler())
@@ -104,7 +105,26 @@ def part_text(part: Part) -> str:
 
 
 def text_of(parts: Iterable[Part]) -> str:
-    return "\n".join(filter(None, map(part_text, parts)))
+    return "".join(text_pieces(parts))
+
+
+def text_pieces(parts: Iterable[Part]) -> Iterator[str]:
+    """For each part, what it adds to the text of the whole."""
+    previous: TextKind = "other"
+    has_text = False
+    for part in parts:
+        kind: TextKind = "text" if "text" in part or "citationsContent" in part else "other"
+        if part.get("citationsContent", {}).get("citations"):
+            kind = "cited"
+        text = part_text(part)
+        yield text_break(previous, kind) + text if text and has_text else text
+        if text or kind != "text":
+            previous, has_text = kind, has_text or bool(text)
+
+
+def text_break(previous: TextKind, current: TextKind) -> str:
+    """Blocks are separate lines, except around a citation, which splits a sentence wherever the cited words are."""
+    return "" if "cited" in (previous, current) and previous != "other" else "\n"
 
 
 def shorten(text: str, limit: int) -> str:

@@ -4,7 +4,7 @@ A call makes four stops. `Model` decides what to try, `Target` builds the reques
 `read_reply` reads the answer.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
@@ -17,10 +17,13 @@ from .._bedrock.recovery.retries import RetryPolicy
 from .._bedrock.request.template import Question
 from .._bedrock.request.view import View, estimated_tokens
 from .._bedrock.target import ModelRequest, Route, Target
-from .._bedrock.wire.reply import read_reply
+from .._bedrock.wire.client import Exchange
+from .._bedrock.wire.live_text import LiveText, is_written_call
+from .._bedrock.wire.reply import DECLINED, read_reply
 from .._bedrock.wire.stream import ReplyStream
-from .._messages.parts import Message, Reply, log, part_text
+from .._messages.parts import Message, Reply, log, text_pieces
 from .._messages.usage import Charge, charge
+from ..errors import BadReply
 from ..events import Event, Overflow, ReasoningDelta, Retry, TextDelta
 from .tracing import NO_SPAN, Span
 from .waiting import OutOfTime, Scheduler, Steps, Wait
@@ -30,6 +33,7 @@ __all__ = ["Gate", "Model", "ModelTurn", "Question"]
 T = TypeVar("T")
 
 FIRST_DELAY = 0.25
+_MAY_IMPROVE = ("max_tokens", *DECLINED)
 
 
 class ModelTurn(NamedTuple):
@@ -42,10 +46,22 @@ class ModelTurn(NamedTuple):
 class _InFlight:
     """A request that will be billed, though `ask` has not returned its reply."""
 
-    def __init__(self, model: str, request: ModelRequest) -> None:
-        self.model, self.request = model, request
+    def __init__(self, model: str, request: ModelRequest, paid: Charge | None = None) -> None:
+        self.model, self.request, self.charge = model, request, paid
         self.stream: ReplyStream | None = None
-        self.charge: Charge | None = None
+
+    def billed(self) -> Charge:
+        """An estimate, unless Bedrock has said."""
+        if self.charge:
+            return self.charge
+        output = estimated_tokens(self.stream.content_so_far()) if self.stream else 0
+        return charge(self.model, {"inputTokens": estimated_tokens(self.request.params), "outputTokens": output + 1})
+
+
+class _Try(NamedTuple):
+    request: ModelRequest
+    reply: Reply
+    charge: Charge
 
 
 class Gate(Protocol):
@@ -70,7 +86,9 @@ class Model:
         self._current = self._last_answered = 0
         self._failure: Exception | None = None
         self._in_flight: _InFlight | None = None
+        self._discarded: list[Charge] = []
         self._reported: set[str] = set()
+        self._noticed: ModelRequest | None = None
 
     @property
     def target(self) -> Target:
@@ -81,11 +99,54 @@ class Model:
         return self._targets[self._current]
 
     def check(self, messages: list[Message]) -> None:
-        """Raise for parts that botocore would refuse, before they are stored. This may block."""
+        """Raise a UsageError for parts that cannot be sent, before they are stored. This may block."""
         self.target.check(messages)
 
     def ask(self, question: Question, span: Span = NO_SPAN) -> Steps[ModelTurn]:
-        retries, experiment = None, None
+        """A reply that was cut or declined is asked for again where that may help, and stands if it does not."""
+        experiment, best = yield from self._get_reply(question, span)
+        latest: _Try | None = best
+        while latest and latest.reply["stop_reason"] in _MAY_IMPROVE:
+            if not (fault := (yield from self._scheduler.finish(partial(experiment.improve, latest.reply)))):
+                break
+            log.info("Calling the model again. %s", fault)
+            self._discarded.append(latest.charge)
+            self._in_flight = None
+            yield Retry(fault, 0.0, experiment.target.model)
+            try:
+                _, latest = yield from self._get_reply(question, span, experiment)
+            except Exception as error:
+                if error is not self._failure:
+                    raise
+                latest = None
+            if latest and latest.reply["stop_reason"] not in DECLINED:
+                best = latest
+        if latest is not best:
+            self._discarded += [latest.charge] if latest else []
+            self._discarded.remove(best.charge)
+            self._in_flight = _InFlight(experiment.target.base_model, best.request, best.charge)
+            if best.request.stream or experiment.request.stream:  # What a later try showed is taken back.
+                yield Retry(BadReply("No other try gave a better reply."), 0.0, experiment.target.model)
+        yield from self._accept(experiment.target, best, is_shown=latest is best and best.request.stream)
+        self._in_flight = None
+        view = experiment.view_after(best.reply, best.request)
+        return ModelTurn(best.reply, best.charge, view.dump(experiment.target.model))
+
+    def unfinished(self) -> Charge | None:
+        """After `ask` was interrupted, an estimate of what its request will be billed. None if it had none out."""
+        call, self._in_flight = self._in_flight, None
+        return call.billed() if call else None
+
+    def discarded(self) -> list[Charge]:
+        """What was paid, since this was last called, for tries that `ask` did not return."""
+        charges, self._discarded = self._discarded, []
+        return charges
+
+    def _get_reply(
+        self, question: Question, span: Span, experiment: Experiment | None = None
+    ) -> Steps[tuple[Experiment, _Try]]:
+        """With an `experiment`, this goes on with it, and so stays on its route."""
+        routes, retries = [self._current] if experiment else range(len(self._routes)), None
         while True:
             try:
                 if not experiment:
@@ -93,27 +154,21 @@ class Model:
                     begin, is_first = self._watched(self._begin, question), self._current not in self._begun
                     experiment = yield from self._scheduler.finish(begin, blocks=is_first)
                     self._begun.add(self._current)
-                return (yield from self._attempt(experiment.target, experiment.request, span))
+                return experiment, (yield from self._attempt(experiment, span))
             except Exception as raised:
                 if raised is not self._failure:  # The deadline, or the consumer's own error.
                     raise
-                error, self._in_flight = raised, None
+                error, call, self._in_flight = raised, self._in_flight, None
+            if call and call.stream and call.stream.has_content:
+                self._discarded.append(call.billed())
             self._scheduler.require()
             if experiment and (yield from self._adapt(experiment, error)):
                 continue
-            retries = retries or RetryPolicy(len(self._routes), FIRST_DELAY, self._routes[0].options.max_retry_wait)
+            retries = retries or RetryPolicy(routes, FIRST_DELAY, self._routes[0].options.max_retry_wait)
             route = self._current
             yield from self._wait_to_retry(retries, experiment, error)
             if self._current != route:  # What one model refused says nothing about another.
                 experiment = None
-
-    def unfinished(self) -> Charge | None:
-        """After `ask` was interrupted, an estimate of what its request will be billed. None if it had none out."""
-        call, self._in_flight = self._in_flight, None
-        if call is None or call.charge:
-            return call.charge if call else None
-        output = estimated_tokens(call.stream.content_so_far()) if call.stream else 0
-        return charge(call.model, {"inputTokens": estimated_tokens(call.request.params), "outputTokens": output + 1})
 
     def _begin(self, question: Question) -> Experiment:
         view = View.load(question.view, question.messages, self.target.model)
@@ -152,38 +207,49 @@ class Model:
         yield Retry(error, delay, experiment.target.model if experiment else "")
         yield Wait((), delay)
 
-    def _attempt(self, target: Target, request: ModelRequest, parent: Span) -> Steps[ModelTurn]:
-        omitted = [action for action in dict.fromkeys(request.omitted) if action not in self._reported]
-        actions = [*request.plan.actions, *omitted]
-        notices = list(map(Overflow, actions))
+    def _attempt(self, experiment: Experiment, parent: Span) -> Steps[_Try]:
+        target, request = experiment.target, experiment.request
         admitted = self._gate.admit(target, request) if self._gate else nullcontext([])
         attributes = _span_attributes(request) if parent.is_recorded else {}
         with admitted as charges, parent.child("chat", target.model, attributes) as span:
             span.set_content("input.messages", request.params.get("messages", []))
             self._scheduler.require()
             call = self._in_flight = _InFlight(target.base_model, request)
-            send = self._watched(self._send, target, request, span)
-            response = yield from self._scheduler.attempt(send, _close_late)
+            exchange = Exchange()
+            send = self._watched(self._send, target, request, exchange, span)
+            response = yield from self._scheduler.attempt(send, partial(_abandon, exchange))
             if isinstance(response, ReplyStream):
                 call.stream = response
-                response = yield from self._read(response, notices)
-            tags = request.plan.family.thinking_tags
-            reply = read_reply(response, target.model, thinking_tags=tags, prefill=request.prefill)
+                response = yield from self._read(response, request)
+            reply = read_reply(response, target.model, family=request.plan.family, prefill=request.prefill)
             tier = reply["metadata"].get("serviceTier", {}).get("type", "default")
             call.charge = charge(target.base_model, reply["usage"], tier)
             charges.append(call.charge)
             span.set_usage(reply["usage"], reply["stop_reason"])
             span.set_content("output.messages", [{"role": "assistant", "content": reply["parts"]}])
+        if call.stream:
+            yield from call.stream.text.rest(reply)
+        return _Try(request, reply, call.charge)
+
+    def _accept(self, target: Target, best: _Try, *, is_shown: bool) -> Steps[None]:
+        request = best.request
         target.keep(request)
         self._last_answered = self._current
-        self._reported.update(omitted)
-        for action in actions:
+        for action in self._left_out(request):
             log.warning("The request to %s %s.", target.model, action)
-        if not request.stream:
-            yield from notices
-            yield from _as_deltas(reply)
-        self._in_flight = None
-        return ModelTurn(reply, call.charge, request.plan.view.dump(target.model))
+        yield from self._notices(request)
+        self._reported.update(request.omitted)
+        if not is_shown:
+            yield from _as_deltas(best.reply, target.route.tool_names)
+
+    def _left_out(self, request: ModelRequest) -> list[str]:
+        omitted = [action for action in dict.fromkeys(request.omitted) if action not in self._reported]
+        return [*request.plan.actions, *omitted]
+
+    def _notices(self, request: ModelRequest) -> list[Overflow]:
+        """They are given once for a request, when it is seen to have been accepted, and before its text."""
+        is_new, self._noticed = request is not self._noticed, request
+        return list(map(Overflow, self._left_out(request))) if is_new else []
 
     def _watched(self, function: Callable[..., T], *arguments: Any) -> Callable[[], T]:
         """Only what such a function raises is a failure of the call. A consumer's errors pass through here too."""
@@ -197,24 +263,22 @@ class Model:
 
         return watched
 
-    def _send(self, target: Target, request: ModelRequest, span: Span) -> Any:
+    def _send(self, target: Target, request: ModelRequest, exchange: Exchange, span: Span) -> Any:
         """Converse's response, or a stream that will give one."""
         with span.current():
-            response = target.connection.send(
-                request.params, request.template.heads, stream=request.stream, timeout=self._scheduler.left()
-            )
+            response = target.connection.send(request.params, exchange, stream=request.stream)
         if not request.stream:
             return response
-        answer_tool = target.route.offer.answer_tool
+        route = target.route
         return ReplyStream(
             response,
             target.connection.client,
-            answer_tool=answer_tool["name"] if answer_tool and self._stream else None,
-            thinking_tags=request.plan.family.thinking_tags,
+            LiveText(request.plan.family, route.tool_names),
+            answer_tool=route.offer.answer_tool["name"] if route.offer.answer_tool and self._stream else None,
+            idle_limit=route.options.stream_idle_timeout,
         )
 
-    def _read(self, stream: ReplyStream, notices: Sequence[Overflow]) -> Steps[dict[str, Any]]:
-        """The notices come once the request is seen to have been accepted, and before its text."""
+    def _read(self, stream: ReplyStream, request: ModelRequest) -> Steps[dict[str, Any]]:
         read, left_behind = self._watched(stream.read), []
 
         def give_up(reading: Future[Any]) -> None:  # Closing it now would wait for that read.
@@ -224,7 +288,8 @@ class Model:
 
         try:
             deltas = yield from self._scheduler.attempt(read, give_up)
-            yield from notices
+            if deltas:
+                yield from self._notices(request)
             while deltas:
                 yield from deltas
                 deltas = yield from self._scheduler.attempt(read, give_up)
@@ -244,18 +309,20 @@ def _span_attributes(request: ModelRequest) -> dict[str, Any]:
     }
 
 
-def _close_late(sending: Future[Any]) -> None:
+def _abandon(exchange: Exchange, sending: Future[Any]) -> None:
     def close(sent: Future[Any]) -> None:
         if not sent.exception() and isinstance(stream := sent.result(), ReplyStream):
             stream.close()
 
+    exchange.abandon()
     sending.add_done_callback(close)
 
 
-def _as_deltas(reply: Reply) -> Iterator[Event]:
+def _as_deltas(reply: Reply, tool_names: Collection[str]) -> Iterator[Event]:
     """The events that streaming would have given."""
-    for part in reply["parts"]:
-        if text := part_text(part):
+    is_answer = not is_written_call(reply, tool_names)
+    for part, text in zip(reply["parts"], text_pieces(reply["parts"]), strict=True):
+        if text and is_answer:
             yield TextDelta(text)
-        elif text := part.get("reasoningContent", {}).get("reasoningText", {}).get("text"):
-            yield ReasoningDelta(text)
+        elif thought := part.get("reasoningContent", {}).get("reasoningText", {}).get("text"):
+            yield ReasoningDelta(thought)

@@ -11,7 +11,16 @@ from contextvars import ContextVar
 from typing import Any, TypeAlias
 
 from .._messages.json import base64_text, plain, plain_text, valid_text
-from .._messages.media import DOCUMENT_FORMATS, MAX_BYTES, MEDIA, TEXT_FORMATS, attachment, document_name, sniff
+from .._messages.media import (
+    DOCUMENT_FORMATS,
+    MAX_BYTES,
+    MEDIA,
+    TEXT_FORMATS,
+    attachment,
+    document_name,
+    max_bytes,
+    sniff,
+)
 from .._messages.parts import Part, log, shorten
 from ..errors import ToolError
 
@@ -221,7 +230,7 @@ def _redacted_document(body: Part, passed: Passed) -> Part:
         return {"document": body}
     if not changed.strip():  # Bedrock refuses an empty document.
         return {"text": "[The document is empty.]"}
-    return _too_large("document", data := changed.encode()) or {"document": body | {"source": {"bytes": data}}}
+    return _too_large("document", "txt", data := changed.encode()) or {"document": body | {"source": {"bytes": data}}}
 
 
 def _decoded(data: bytes) -> str:
@@ -265,7 +274,7 @@ def _media(value: Any) -> Part | None:
     Only real bytes count, so that JSON from a stranger can never pass for a block that points into S3.
     """
     if isinstance(value, bytes) and (found := sniff(value)):
-        return _too_large("document" if found == "pdf" else "image", value) or attachment(value)
+        return _too_large("document" if found == "pdf" else "image", found, value) or attachment(value)
     match [*value.items()] if isinstance(value, dict) and len(value) == 1 else None:
         case [(kind, {"source": {"bytes": bytes(data)}} as body)] if kind in MEDIA:
             found = sniff(data) or str(body.get("format") or "")
@@ -273,14 +282,12 @@ def _media(value: Any) -> Part | None:
                 more = {
                     key: body[key] for key in ("name", "context", "citations") if kind == "document" and key in body
                 }
-                return _too_large(kind, data) or {kind: {"format": found, **more, "source": {"bytes": data}}}
+                return _too_large(kind, found, data) or {kind: {"format": found, **more, "source": {"bytes": data}}}
     return None
 
 
-def _too_large(kind: str, data: bytes) -> Part | None:
+def _too_large(kind: str, file_format: str, data: bytes) -> Part | None:
     """The note to send in place of media that Bedrock would refuse."""
-    if kind not in MAX_BYTES or len(data) <= MAX_BYTES[kind]:
+    if kind not in MAX_BYTES or len(data) <= (most := max_bytes(kind, file_format)):
         return None
-    return {
-        "text": f"[The call succeeded, but its {kind} has {len(data):,} bytes, and {MAX_BYTES[kind]:,} is the most.]"
-    }
+    return {"text": f"[The call succeeded, but its {kind} has {len(data):,} bytes, and {most:,} is the most.]"}

@@ -5,12 +5,10 @@ import os
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
-from .._messages.media import MAX_BYTES, document, image, sniff
+from .._messages.media import LARGEST_BYTES, UnusableFile, document, image, sniff
 from .._messages.parts import Part
 from ..errors import UsageError
 from . import _s3
-
-_LARGEST = max(MAX_BYTES.values())
 
 
 class Attachment(NamedTuple):
@@ -53,8 +51,8 @@ class Attachment(NamedTuple):
 
 
 def _check_size(place: str, size: int) -> None:
-    if not 0 < size <= _LARGEST:
-        raise UsageError(f"{place} has {size:,} bytes. Bedrock takes 1 to {_LARGEST:,}.")
+    if not 0 < size <= LARGEST_BYTES:
+        raise UsageError(f"{place} has {size:,} bytes. Bedrock takes 1 to {LARGEST_BYTES:,}.")
 
 
 def _as_part(place: str, data: bytes) -> Part:
@@ -63,6 +61,5 @@ def _as_part(place: str, data: bytes) -> Part:
         if kind in (None, "pdf"):
             return document(data, name=path.stem, format=kind or path.suffix[1:])
         return image(data)
-    except UsageError as error:
-        problem = str(error).removeprefix("The data ").partition(" Use document")[0]
-        raise UsageError(f"{path.name} {problem}") from None
+    except UnusableFile as error:
+        raise UsageError(f"{path.name} {error.problem}") from None

@@ -29,6 +29,7 @@ class Family:
     empty_results: bool = True
     status: bool = True
     result_media: tuple[str, ...] = ("image", "document", "video")
+    large_documents: tuple[str, ...] = ()  # the formats that may pass 4.5 MB
     citations: bool = True
     structured: tuple[str, ...] = ("strict", "outputConfig")
 
@@ -44,14 +45,23 @@ class Family:
 
 
 _OTHER = Family(system_role=False, cache="never")
+_NO_STOPS = replace(_OTHER, stop_sequences=False)
 _PLAIN = replace(_OTHER, forced=(), structured=())
 _STRICT_TURNS = replace(_PLAIN, user_first=True, results_alone=True, reasoning="never")
-_NOVA = Family(user_first=True, system_role=False, structured=(), citations=False, cache="after text", hour_cache=False)
+_NOVA = Family(
+    user_first=True,
+    system_role=False,
+    structured=(),
+    citations=False,
+    cache="after text",
+    hour_cache=False,
+    large_documents=("pdf", "docx"),
+)
 _LLAMA = replace(_STRICT_TURNS, streams_tools=False, result_media=("image", "document"))
-_MISTRAL_3 = replace(_OTHER, forced=(), result_media=("document",), reasoning="never")
+_MISTRAL_3 = replace(_NO_STOPS, forced=(), result_media=("document",), reasoning="never")
 _OLD_MISTRAL = replace(_STRICT_TURNS, result_media=("document",), nine_character_ids=True)
-_QWEN = replace(_OTHER, forced=(), result_media=())
-_KIMI = replace(_OTHER, result_media=())
+_QWEN = replace(_NO_STOPS, forced=(), result_media=())
+_KIMI = replace(_NO_STOPS, result_media=())
 _CLOSED = replace(_OTHER, reasoning="never", sampling="none", stop_sequences=False, jobs=False)
 
 # The first pattern found in the model id wins.
@@ -79,8 +89,9 @@ _FAMILIES = {
     r"mistral\.mi[sx]tral": _OLD_MISTRAL,
     r"writer\.palmyra": replace(_STRICT_TURNS, status=False),
     r"deepseek\.r1": replace(_PLAIN, profile_only=True, reasoning="never"),
+    r"deepseek\.v3\.2": replace(_NO_STOPS, forced_while_thinking=False, structured=()),
     r"deepseek\.v3": replace(_OTHER, forced_while_thinking=False, structured=()),
-    r"openai\.gpt-oss": replace(_PLAIN, stop_sequences=False, refused_efforts=("xhigh", "max")),
+    r"openai\.gpt-oss": replace(_PLAIN, stop_sequences=False, refused_efforts=("none", "xhigh", "max")),
     r"openai\.gpt-5[.-]6": replace(_CLOSED, result_media=(), burndown=10),
     r"openai\.gpt-[56]": replace(_CLOSED, result_media=()),
     r"xai\.grok": replace(_CLOSED, structured=()),
@@ -88,11 +99,12 @@ _FAMILIES = {
     r"qwen\.": _QWEN,
     r"moonshot(ai)?\.kimi-k3": replace(_KIMI, burndown=10, jobs=False),
     r"moonshot(ai)?\.kimi": _KIMI,
-    r"google\.gemma": replace(_OTHER, reasoning="never"),
-    r"minimax\.": replace(_OTHER, reasoning="no empty signature"),
-    r"nvidia\.nemotron": replace(_OTHER, empty_results=False),
+    r"google\.gemma": replace(_NO_STOPS, reasoning="never"),
+    r"minimax\.": replace(_NO_STOPS, reasoning="no empty signature"),
+    r"nvidia\.nemotron": replace(_NO_STOPS, empty_results=False),
     r"cohere\.|ai21\.": replace(_OTHER, user_first=True),
-    r"zai\.glm|amazon\.titan": _OTHER,
+    r"zai\.glm": _NO_STOPS,
+    r"amazon\.titan": _OTHER,
 }
 _CLAUDE_WITH_JOBS = {
     "haiku": [(4, 5)],
@@ -123,6 +135,7 @@ def _claude(tier: str | None, version: tuple[int, int]) -> Family:
         burndown=_claude_burndown(version),
         jobs=version[0] == 3 or version in _CLAUDE_WITH_JOBS.get(tier or "", ()),
         flex=False,
+        large_documents=("pdf",) if version >= (4, 0) else (),
         prefill=version < (4, 6),
         forced=() if bound and tier != "haiku" else ("any", "tool"),
         forced_while_thinking=version >= (4, 8),

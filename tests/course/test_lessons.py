@@ -205,7 +205,7 @@ def test_converse_fields_pass_under_their_own_names(local_bedrock):
     [
         ("us-west-2", "us"),
         ("eu-west-1", "eu"),
-        ("ca-central-1", "us"),
+        ("ca-central-1", "ca"),
         ("ap-southeast-2", "au"),
     ],
 )

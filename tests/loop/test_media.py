@@ -45,7 +45,7 @@ def test_bytes_are_an_attachment_and_a_string_is_never_a_path(bedrock, tmp_path)
         (image, b"", "0 bytes"),
         (image, PNG + bytes(4_000_000), "3,932,160"),
         (document, b"plain words", "format="),
-        (document, PDF + bytes(5_000_000), "4,718,592"),
+        (document, PDF + bytes(14_000_000), "14,000,000"),
     ],
     ids=["no image", "empty", "large image", "no format", "large document"],
 )

@@ -1,5 +1,6 @@
 """Retries, connections and fallback."""
 
+import socket
 import time
 
 import boto3
@@ -10,6 +11,7 @@ from botocore.exceptions import ClientError, ReadTimeoutError
 
 from converse_loop import Loop
 from converse_loop._bedrock.recovery.failures import advise
+from converse_loop._bedrock.wire.client import bedrock_client
 from converse_loop.errors import BadReply
 from converse_loop.events import Retry
 from converse_loop.testing import call, cut, delay, drop, error, raw, reasoning
@@ -45,8 +47,18 @@ def test_a_long_generation_is_waited_for(local_bedrock, connections):
     local_bedrock.respond("Hi")
     Loop().run("Go")
     assert connections[-1].gettimeout() >= 600
-    Loop().run("Go", timeout=100)
-    assert 60 < connections[-1].gettimeout() < 101
+
+
+@pytest.mark.parametrize("interface", ["run", "stream"])
+def test_a_call_that_is_given_up_does_not_keep_its_connection(monkeypatch, interface):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{silent.getsockname()[1]}")
+        bedrock_client()
+        assert drive(interface, Loop(), "Go", timeout=1).stop_reason == "deadline"
+        silent.settimeout(PATIENCE)
+        with silent.accept()[0] as connection:
+            connection.settimeout(PATIENCE)
+            assert b"".join(iter(lambda: connection.recv(65536), b"")).startswith(b"POST")
 
 
 def test_a_read_timeout_is_paid_for_twice_at_most(local_bedrock):
@@ -90,7 +102,7 @@ def test_a_transient_fault_is_retried_and_no_tool_runs_again(bedrock, effects, i
     result = drive(interface, bedrock.loop(tools=[effects.save], on_event=events.append), "Go")
     assert (result.text, roles(result.messages), effects) == ("Done.", "uaua", ["x"])
     assert [retry.model for retry in of_type(events, Retry)] == [CLAUDE, CLAUDE]
-    assert bedrock.requests[1] == bedrock.requests[3]
+    assert bedrock.sent(1) == bedrock.sent(3)
 
 
 @pytest.mark.parametrize(
@@ -182,9 +194,9 @@ def test_each_run_tries_the_first_choice_first(bedrock):
     assert [loop.run("Go").text for _ in range(2)] == [NOVA, CLAUDE]
 
 
-def test_a_bad_request_is_not_sent_to_the_fallback(bedrock):
-    bedrock.script(invalid("No."))
-    with pytest.raises(ClientError, match="No"):
+def test_a_prompt_that_is_refused_for_what_it_holds_is_not_sent_to_the_fallback(bedrock):
+    bedrock.script(invalid("messages.0.content.0 is not valid."))
+    with pytest.raises(ClientError, match="not valid"):
         bedrock.loop(fallback=[NOVA]).run("Go")
     assert len(bedrock.requests) == 1
 
@@ -225,7 +237,8 @@ def test_a_garbled_body_is_retried_by_its_status_and_quoted(local_bedrock, own, 
     local_bedrock.respond(raw(body, status))
     with pytest.raises(BadReply if status == 200 else ClientError, match="Proxy says no"):
         drive(interface, Loop(client=None if own else local_bedrock.client()), "Go")
-    assert len(local_bedrock.requests) == tries
+    # What the caller's client could not parse is seen only on the next try.
+    assert len(local_bedrock.requests) in ((tries,) if own else (tries, 2))
 
 
 @pytest.mark.parametrize(

@@ -131,7 +131,9 @@ def test_no_request_is_refused_no_prefix_changes_and_no_cut_call_runs(
     assert len(acted) == len(set(acted))
     assert find(history, "cachePoint") == []
     for before, after in itertools.pairwise(bedrock.requests):
-        if "was left out" in str(after["messages"]):  # More files than one request takes.
+        if "was left out" in str(
+            before["messages"] + after["messages"]
+        ):  # Too many files, or a trial after a classifier's refusal.
             continue
         sent = without_points(before["messages"])
         settled = sent[:-1] if is_made_up(sent[-1]) else sent

@@ -68,7 +68,8 @@ def streamed_facts(events):
 
 
 def with_thinking_apart(facts):
-    """Nova 1 writes its reasoning into the text."""
+    """Nova 1 writes its reasoning into the text, and Kimi leaves a tag before its answer."""
+    facts = facts | {"text": facts["text"].removeprefix(" <think> ")}
     section = re.match(r"\s*<thinking>(.*?)</thinking>\s*", facts["text"], re.S)
     return facts | {"thought": section[1], "text": facts["text"][section.end() :]} if section else facts
 
@@ -77,7 +78,7 @@ def read_whole(model, client, response):
     answer = chat([user("Hi")], model=model, client=client)
     content = response["output"]["message"]["content"]
     assert facts(answer["parts"]) == with_thinking_apart(facts(content))
-    assert answer["parts"] == content or "<thinking>" in content[0]["text"]
+    assert answer["parts"] == content or "<think" in content[0]["text"]
     assert (answer["stop_reason"], answer["usage"]) == (response["stopReason"], response["usage"])
     assert answer["text"].replace("\n", "") == facts(answer["parts"])["text"].replace("\n", "")
     return answer["parts"]

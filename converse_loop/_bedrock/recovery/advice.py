@@ -6,6 +6,7 @@ from ..._aws.clients import code_of, has_stale_credentials
 
 _BEDROCK_OPERATIONS = ("Converse", "ConverseStream", None)  # None: the error came before any call.
 DAILY = r"per[ _-]?day|(?<![\w/-])daily(?![\w-])"  # And not in a name, such as that of a profile.
+_NO_CREDENTIALS = r"^(\w*credential|unrecognizedclient|invalidclienttoken|invalidaccesskey|profilenotfound)"
 
 # In each table, the first pattern that is found in the error's code and words wins.
 _ANY_SERVICE = {
@@ -16,9 +17,7 @@ _ANY_SERVICE = {
     "^(expiredtoken|tokenre|ssotoken|unauthorizedsso)|token included in the request is expired|are still expired": (
         "Your AWS credentials have expired. Sign in again (`aws sso login`), or replace the keys."
     ),
-    r"^(\w*credential|unrecognizedclient|invalidclienttoken|invalidaccesskey|profilenotfound)": (
-        "Set up AWS credentials: run `aws configure`, or set AWS_PROFILE."
-    ),
+    _NO_CREDENTIALS: "Set up AWS credentials: run `aws configure`, or set AWS_PROFILE.",
 }
 _BEDROCK = {
     "on-demand throughput": "Use the model's inference profile: put 'us.', 'eu.' or your own geography before its id.",
@@ -30,6 +29,8 @@ _BEDROCK = {
         "An account's first call subscribes it to the model. Make that call with a role that is allowed "
         "aws-marketplace:Subscribe, aws-marketplace:Unsubscribe and aws-marketplace:ViewSubscriptions."
     ),
+    "data retention": "This model needs another data retention mode on the account. Set that, or name another model.",
+    "operation not allowed": "AWS has blocked this account's use of the model. Ask AWS Support to lift the block.",
     "available for this account": "AWS has not opened this model to the account. Name another with model=...",
     "bedrock:applyguardrail": "With guardrailConfig, IAM must also allow bedrock:ApplyGuardrail on the guardrail.",
     "service tier is not supported": "This model has no such tier. Leave serviceTier out, or choose another model.",
@@ -61,10 +62,10 @@ def advise(error: BaseException) -> None:
     operation = getattr(error, "operation_name", None)
     table = _ANY_SERVICE | (_BEDROCK if operation in _BEDROCK_OPERATIONS else _OTHER_SERVICES)
     words = f"{code_of(error).lower()} {words_of(error)}"
-    if not (found := next((advice for pattern, advice in table.items() if re.search(pattern, words)), None)):
+    if not (found := next((pattern for pattern in table if re.search(pattern, words)), None)):
         return
-    advice = found.format(operation=operation)
-    if advice.startswith("Set up") and operation in _BEDROCK_OPERATIONS and has_stale_credentials(error):
+    advice = table[found].format(operation=operation)
+    if found == _NO_CREDENTIALS and operation in _BEDROCK_OPERATIONS and has_stale_credentials(error):
         advice += " Bedrock also takes an API key, in AWS_BEARER_TOKEN_BEDROCK."
     if advice not in getattr(error, "__notes__", ()):
         error.add_note(advice)

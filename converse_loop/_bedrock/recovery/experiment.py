@@ -11,16 +11,17 @@ from itertools import combinations
 from typing import TypeVar
 
 from ..._aws.clients import code_of
-from ..._messages.parts import reply_end
-from ...errors import ContextOverflow
+from ..._messages.parts import Reply, is_prompt, reply_end
+from ...errors import BadReply, ContextOverflow
 from ..request.limits import File, TooManyFiles, first_bytes, spare_files, without_files
 from ..request.shrink import UNANSWERED, Cut, shorter_views
 from ..request.template import Question
 from ..request.view import View, latest_prompt, unanswered
 from ..target import ModelRequest, Plan, Target, leaving_out
+from ..wire.reply import DECLINED
 from .advice import words_of
-from .failures import Failure, classify, is_about_bytes, is_hang_up, is_refusal, may_be_refusal
-from .lessons import COMPILING, NO_NATIVE_OUTPUT, Lesson, lessons_in
+from .failures import Failure, StalledStream, classify, is_about_bytes, is_hang_up, is_refusal, may_be_refusal
+from .lessons import COMPILING, NO_NATIVE_OUTPUT, TOOL_INPUT_IN_PIECES, Lesson, lessons_in
 
 T = TypeVar("T")
 
@@ -33,6 +34,7 @@ _BAD_REASONING = r"signature|thinking\W+ block|bound to a different"
 _BAD_FILE = r"image|document|video|audio|s3uri|\bpdf\b|mime|extraneous key \[toolresult"
 _TOO_MANY = "too many|more than|maximum (of|number)|at most|only one"
 _REFUSED_MESSAGES = "left out earlier messages that the service refused"
+_DECLINED_MESSAGES = "left out earlier messages that the model's safety classifier declined"
 _REQUEST_ID = r"[0-9a-f-]{16,}|\breq_\w+"
 _MESSAGE_PATH = r"messages[./\[](\d+)"
 
@@ -47,10 +49,36 @@ class Experiment:
         self._remedies: Iterator[Plan] = iter(())
         self._tries = self._hang_ups = 0
         self._always_huge = True
+        self._trials: Iterator[Plan] | None = None
+        self.has_reply = False
+        """Once there is a reply to fall back on, nothing more is left out for an error."""
+
+    def improve(self, reply: Reply) -> Exception | None:
+        """Change `request` so that it may get a better reply than this one, and say what was wrong with it."""
+        self.has_reply, self._complaint, plan = True, None, self.request.plan
+        if reply["stop_reason"] in DECLINED:
+            self._trials = self._trials or self._without_declined(plan)
+            if self._try(self._trials):
+                return BadReply("The model's safety classifier declined to answer.")
+        elif reply["stop_reason"] == "max_tokens" and self._question.more_room and not plan.more_room:
+            limit = self.request.template.max_tokens
+            if self._try(iter([plan._replace(more_room=True)])):
+                return BadReply(f"The reply was cut at the default max_tokens, {limit:,}.")
+        return None
+
+    def view_after(self, reply: Reply, request: ModelRequest) -> View:
+        """The view for later requests. After a classifier's refusal it notes what may have been the cause."""
+        view = request.plan.view
+        if reply["stop_reason"] not in DECLINED:
+            return view._replace(declined=()) if view.declined else view
+        new = range(max(reply_end(self._messages), len(self._messages) - 1), len(self._messages) + bool(reply["parts"]))
+        return view._replace(declined=tuple(sorted({*view.declined, *new})))
 
     def adapt(self, error: Exception) -> bool:
         """Change `request` so that it may get past this error. True means that it is worth sending at once."""
         kind = classify(error)
+        if self.has_reply and is_refusal(error):
+            return self._next(words_of(error), (_taught(self.request.plan, lesson) for lesson in lessons_in(error)))
         if is_hang_up(error):
             return self._after_hang_up()
         if kind is Failure.OVERFLOW:
@@ -59,9 +87,14 @@ class Experiment:
         if is_refusal(error) or any(lesson.pattern for lesson in lessons_in(error)):
             complaint = re.sub(_REQUEST_ID, "", f"{code_of(error).lower()} {words_of(error)}")
             return self._next(complaint, self._repairs(self.request, error))
+        timed_out = "timeout" in code_of(error).lower() or isinstance(error, StalledStream)
+        plan = self.request.plan
+        if timed_out and self.request.stream and self.request.template.tools and plan.family.holds_tool_input:
+            plan = plan if plan.family.tool_input_in_pieces else _taught(plan, TOOL_INPUT_IN_PIECES)
         if self.request.template.native and ("Timeout" in code_of(error) or re.search(COMPILING, words_of(error))):
             # The schema may never compile. The next ordinary retry goes through the answer tool, which needs none.
-            plan = _taught(self.request.plan, NO_NATIVE_OUTPUT)
+            plan = _taught(plan, NO_NATIVE_OUTPUT)
+        if plan is not self.request.plan:
             self.request, self._complaint = self.target.request(self._question, plan), None
         return False
 
@@ -71,12 +104,14 @@ class Experiment:
         One of them may make the model fail every time, which would otherwise end the conversation for good.
         """
         plan = self.request.plan
-        if not may_be_refusal(error) or not (suspects := unanswered(self._messages, plan.view)):
+        if self.has_reply or not may_be_refusal(error) or not (suspects := unanswered(self._messages, plan.view)):
             return False
         return self._next("outage", iter([self._cut(plan, (plan.view.refusing(suspects), (UNANSWERED,)))]))
 
     def verdict(self, error: Exception) -> Exception:
         """What to raise once nothing has helped."""
+        if self.has_reply:
+            return error
         if is_hang_up(error) and self._always_huge:
             fault = f"The connection was closed on every try at a request of about {self.request.size:,} bytes"
         elif classify(error) is not Failure.OVERFLOW:
@@ -91,7 +126,7 @@ class Experiment:
         return ContextOverflow(f"{fault}, even with the rest of the history left out. Send fewer or smaller files.")
 
     def _after_hang_up(self) -> bool:
-        if self.request.size < _HUGE_BODY:  # It is the network, then, and nothing need be left out.
+        if self.request.size < _HUGE_BODY:  # No gateway refuses a body this small, so the network is at fault.
             if self._complaint == "hang-up":
                 self.request, self._remedies = self._refused, iter(())
             self._always_huge = False
@@ -112,8 +147,27 @@ class Experiment:
         self.request = self._refused
         return False
 
+    def _try(self, plans: Iterator[Plan]) -> bool:
+        self._complaint = None
+        return self._next("a poor reply", plans)
+
     def _cut(self, plan: Plan, cut: Cut) -> Plan:
         return leaving_out(plan, *cut, self._messages)
+
+    # A reply that a classifier declined.
+
+    def _without_declined(self, plan: Plan) -> Iterator[Plan]:
+        """A classifier declines every request that still holds the cause. Each trial is paid for, so there are few.
+
+        The latest prompt and what followed it are never suspects, since an answer without them would be wrong.
+        """
+        task, view = latest_prompt(self._messages), plan.view
+        declined = {position for position in view.declined if position < task and position not in view.refused}
+        if not (suspects := declined | {*unanswered(self._messages, view)}):
+            return
+        began = next((i for i in range(min(suspects), -1, -1) if is_prompt(self._messages[i])), 0)
+        for positions in filter(None, (declined, suspects, range(began, task))):
+            yield self._cut(plan, (view.refusing([*positions]), (_DECLINED_MESSAGES,)))
 
     # A request that is too large.
 

@@ -23,6 +23,10 @@ class Failure(Enum):
     OTHER = auto()
 
 
+class StalledStream(BadReply):
+    """A stream went silent where a healthy one never does."""
+
+
 class Fault(NamedTuple):
     """Where the cause of a failed run lies."""
 
@@ -34,7 +38,7 @@ class Fault(NamedTuple):
 
 
 _CODES = {
-    Failure.THROTTLED: "throttling|toomanyrequests|servicequotaexceeded|modelnotready|^429$",
+    Failure.THROTTLED: "throttling|toomanyrequests|servicequotaexceeded|modelnotready|^429$|throughput|requestlimit",
     Failure.TRANSIENT: r"internalserver|serviceunavailable|internalfailure|requesttimeout|^5\d\d$",
     Failure.COSTLY: "modelerror|modelstreamerror|modeltimeout|eventstreamerror|^408$",
     Failure.NO_ACCESS: "accessdenied|resourcenotfound|unrecognizedclient|expiredtoken|signature|^40[13]$",
@@ -76,7 +80,7 @@ def classify(error: BaseException) -> Failure:
         return _classify_answer(error)
     if isinstance(error, SetupError) or has_stale_credentials(error):
         return Failure.NO_ACCESS
-    if isinstance(error, exceptions.ReadTimeoutError | urllib3.exceptions.ReadTimeoutError):
+    if isinstance(error, StalledStream | exceptions.ReadTimeoutError | urllib3.exceptions.ReadTimeoutError):
         return Failure.COSTLY
     garbled = (BadReply, parsers.ResponseParserError, eventstream.ParserError, http.client.HTTPException)
     broken = (exceptions.ConnectionError, exceptions.HTTPClientError, urllib3.exceptions.HTTPError, ConnectionError)
@@ -89,10 +93,15 @@ def classify(error: BaseException) -> Failure:
 
 def _classify_answer(error: Any) -> Failure:
     words, kind = words_of(error), _by_code(code_of(error).lower()) or _by_code(_status(error)) or Failure.OTHER
+    reasons = error.response.get("CancellationReasons", ())  # Why DynamoDB cancelled a transaction.
+    if any(_by_code(reason.get("Code", "").lower()) is Failure.THROTTLED for reason in reasons):
+        return Failure.THROTTLED
     if kind is Failure.THROTTLED:
         return Failure.NO_ACCESS if re.search(DAILY, words) else kind
     if kind is not Failure.NO_ACCESS and re.search(f"{_TOO_MANY_TOKENS}|{_TOO_MANY_BYTES}", words):
         return Failure.OVERFLOW
+    if kind is Failure.OTHER and came_midstream(error) and code_of(error).lower() not in _INVALID:
+        return Failure.COSTLY  # The request was accepted, so an exception of a new kind is the model's.
     return Failure.NO_ACCESS if kind is Failure.OTHER and re.search(_NO_MODEL, words) else kind
 
 

@@ -42,6 +42,7 @@ def _of_request(pattern: str, **changes: Any) -> Lesson:
 
 
 NO_NATIVE_OUTPUT = _of_request("", native_output=False)
+TOOL_INPUT_IN_PIECES = _of_model("", tool_input_in_pieces=True)
 # They are tried in this order, one at a time.
 LESSONS = [
     Lesson(_DENIED, "invokemodelwithresponsestream", About.MODEL, {"streams": False}),
@@ -50,6 +51,7 @@ LESSONS = [
     _of_request(r"\bttl\b", hour_cache=False),
     _of_model("support.*(caching|cachepoint|cache point)|caching.*support|cachepoint.*not permitted", cache=None),
     _of_request("caching|cachepoint|cache_control|cache point", cache=None),
+    _of_model(r"\bbeta\b|anthropic_beta", tool_input_in_pieces=False, holds_tool_input=False),
     _of_model("tool use in streaming mode", stream_tools=False),
     _of_model("support.*streaming|streaming.*support", streams=False),
     _of_model("support tool use|tool (use|calling) is not supported|support.*toolconfig field", tools=False),

@@ -2,9 +2,10 @@
 
 import random
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 
 from ..._aws.clients import code_of
-from .failures import Failure
+from .failures import Failure, fault_of
 
 MAX_DELAY = 20.0
 _TRIES = {Failure.TRANSIENT: 8, Failure.COSTLY: 3, Failure.NO_ACCESS: 1}  # Throttling is limited by time alone.
@@ -16,13 +17,15 @@ _jitter = random.SystemRandom()  # Processes that were restored from one snapsho
 class RetryPolicy:
     """For one reply. Tries are counted for each route, and the time spent waiting for all of them together."""
 
-    def __init__(self, routes: int, first_delay: float, max_wait: float) -> None:
+    def __init__(self, routes: Iterable[int], first_delay: float, max_wait: float) -> None:
         self.waited, self._first_delay, self._max_wait = 0.0, first_delay, max_wait
-        self._usable = list(range(routes))
+        self._usable = list(routes)
         self._failures: dict[int, Counter[Failure]] = defaultdict(Counter)
 
     def after(self, route: int, kind: Failure, error: Exception) -> tuple[int, float] | None:
         """The next route and the seconds to wait first. None means giving up."""
+        if kind is Failure.OTHER and fault_of(error).kind == "unexplained":
+            kind = Failure.NO_ACCESS  # It may be the account's or the settings' fault, which another route can lack.
         if kind in (Failure.OTHER, Failure.OVERFLOW) or not self._usable:
             return None
         failures = self._failures[route]

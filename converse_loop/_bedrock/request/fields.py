@@ -11,6 +11,8 @@ from ..options import Options
 DEFAULT_MAX_TOKENS = 8192
 _ANSWER_TOKENS = 4096  # Every model allows this many.
 _LEAST_BUDGET = 1024
+_MORE_ROOM = 4  # Times the default, after that has cut a reply.
+_INPUT_IN_PIECES = "fine-grained-tool-streaming-2025-05-14"
 _SAMPLERS: tuple[str, ...] = ("temperature", "topP")
 EFFORT_BUDGETS = {"low": 1024, "medium": 4096, "high": 16_384, "xhigh": 24_576, "max": 24_576}
 _MODEL_FIELDS = "additionalModelRequestFields"
@@ -25,7 +27,7 @@ class Fields(NamedTuple):
     max_tokens: int
 
 
-def request_fields(model: str, family: Family, options: Options, *, forbid_tools: bool) -> Fields:
+def request_fields(model: str, family: Family, options: Options, *, forbid_tools: bool, more_room: bool) -> Fields:
     """With `forbid_tools`, the request holds tools that the model must not call."""
     values = {name: value for name, value in options.request.items() if name not in ("toolConfig", "inferenceConfig")}
     if asked := _thinking_fields(model, family, options):
@@ -33,6 +35,8 @@ def request_fields(model: str, family: Family, options: Options, *, forbid_tools
     if forbid_tools:
         _extend(values, _MODEL_FIELDS, {"tool_choice": {"type": "none"}})
     model_fields = values.get(_MODEL_FIELDS, {})
+    if family.tool_input_in_pieces and _INPUT_IN_PIECES not in (betas := model_fields.get("anthropic_beta", ())):
+        values[_MODEL_FIELDS] = {**model_fields, "anthropic_beta": [*betas, _INPUT_IN_PIECES]}
     thinking = model_fields.get("thinking", {})
     thinks = bool(thinking) and thinking.get("type") not in ("disabled", "between_tools")
 
@@ -42,11 +46,12 @@ def request_fields(model: str, family: Family, options: Options, *, forbid_tools
         if config.pop(name, None) is not None:
             _leave_out(model, family, name)
     if "maxTokens" not in refused:
-        config["maxTokens"] = _max_tokens(family, config.get("maxTokens"), model_fields)
+        config["maxTokens"] = _max_tokens(family, config.get("maxTokens"), values, more_room)
     if config and ":prompt/" not in model:  # A managed prompt brings its own.
         values["inferenceConfig"] = config
     max_tokens = config.get("maxTokens") or family.max_tokens or DEFAULT_MAX_TOKENS
-    return Fields(values, _forced_choice(model, family, options.choice, thinks), thinks, max_tokens)
+    reasons = thinks or model_fields.get("reasoning_effort", "none") != "none"
+    return Fields(values, _forced_choice(model, family, options.choice, reasons), thinks, max_tokens)
 
 
 def _extend(values: dict[str, Any], field: str, ours: Mapping[str, Any]) -> None:
@@ -72,7 +77,9 @@ def _thinking_fields(model: str, family: Family, options: Options) -> dict[str, 
 def _thinking_off(model: str, family: Family) -> dict[str, Any]:
     if family.always_thinks:
         log.warning("%s cannot turn thinking off, so it gets the lowest effort.", model)
-        return {"output_config": {"effort": "low"}}
+        return {"output_config": {"effort": "low"}} if family.thinking == "adaptive" else _effort_fields(family, "low")
+    if family.thinking_off == "none":
+        return _effort_fields(family, "none")
     return {"thinking": {"type": family.thinking_off}} if family.thinking_off else {}
 
 
@@ -92,18 +99,19 @@ def _thinking_on(model: str, family: Family, effort: str | None, budget: int | N
 
 def _effort_fields(family: Family, effort: str | None) -> dict[str, Any]:
     level = {"output_config": {"effort": effort}} if effort else {}
+    effort = effort or ("medium" if "medium" in family.efforts else "high")
     match family.thinking:
         case "either":
             return {"thinking": {"type": "adaptive"}, **level}
         case "adaptive":  # Without `display`, these models send their reasoning with no text.
             return {"thinking": {"type": "adaptive", "display": "summarized"}, **level}
         case "nova":
-            return {"reasoningConfig": {"type": "enabled", "maxReasoningEffort": effort or "medium"}}
+            return {"reasoningConfig": {"type": "enabled", "maxReasoningEffort": effort}}
         case "reasoning":
-            return {"reasoning": {"effort": effort or "medium"}}
+            return {"reasoning": {"effort": effort}}
         case "reasoning_effort":
-            return {"reasoning_effort": effort or "medium"}
-    return {"reasoning_config": "high"}
+            return {"reasoning_effort": effort}
+    return {"reasoning_config": effort}
 
 
 def _inference_config(options: Options) -> dict[str, Any]:
@@ -124,14 +132,15 @@ def _refused_settings(
     return refused if family.stop_sequences else [*refused, "stopSequences"]
 
 
-def _max_tokens(family: Family, given: int | None, model_fields: Mapping[str, Any]) -> int:
+def _max_tokens(family: Family, given: int | None, values: Mapping[str, Any], more_room: bool) -> int:
     """Thinking counts in `maxTokens`, so there must be room for both it and the answer."""
+    model_fields = values.get(_MODEL_FIELDS, {})
     budget: int = model_fields.get("thinking", {}).get("budget_tokens", 0)
-    effort = model_fields.get("output_config", {}).get("effort")
+    effort = values.get("outputConfig", {}).get("effort") or model_fields.get("output_config", {}).get("effort")
     if given is None:
         usual = DEFAULT_MAX_TOKENS if family.max_tokens or family.reasoning else _ANSWER_TOKENS
         thought = EFFORT_BUDGETS[effort] if effort in ("xhigh", "max") else budget
-        wanted = max(usual, thought + _ANSWER_TOKENS)
+        wanted = max(usual, thought + _ANSWER_TOKENS) * (_MORE_ROOM if more_room else 1)
     else:
         wanted = given if given > budget else given + budget
     return min(wanted, family.max_tokens or wanted)

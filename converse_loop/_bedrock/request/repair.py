@@ -10,7 +10,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from ..._messages.json import compact
-from ..._messages.media import MAX_BYTES, document_name
+from ..._messages.media import document_name
 from ..._messages.parts import (
     DECIDED_BY,
     Message,
@@ -26,6 +26,7 @@ from ..._messages.parts import (
 )
 from ..families import Family
 from . import parts as notes
+from .file_sizes import largest_file
 from .limits import File, body_size
 from .parts import UniqueNames, as_words, media_kind, missing_file, result_blocks, text_blocks, without
 from .repair_replies import ReplyRepair
@@ -244,7 +245,7 @@ class Transcript:
 
     def _has_legal_size(self, block: Part, kind: str) -> bool:
         data = block[kind].get("source", {}).get("bytes")
-        if data is None or 0 < len(data) <= MAX_BYTES.get(kind, len(data)):
+        if data is None or 0 < len(data) <= (largest_file(self._family, kind, block[kind].get("format")) or len(data)):
             return True
         self.omitted.append(f"left out a tool's {kind} of {len(data):,} bytes")
         return False

@@ -67,7 +67,9 @@ class ReplyRepair:
     def _reasoning(self, reasoning: Part) -> list[Part]:
         kind, text = self._family.reasoning, reasoning.get("reasoningText", {})
         said, signature = valid_text(text.get("text", "")), text.get("signature")
-        if kind == "signed" and signature:  # Byte for byte, even when blank.
+        if (
+            kind == "signed" and signature and signature == valid_text(str(signature))
+        ):  # Byte for byte, even when blank.
             return [{"reasoningContent": {"reasoningText": {"text": said, "signature": signature}}}]
         if kind in ("signed", "redacted") and reasoning.get("redactedContent"):
             return [{"reasoningContent": {"redactedContent": reasoning["redactedContent"]}}]

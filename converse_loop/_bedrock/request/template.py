@@ -9,7 +9,6 @@ from ..._messages.json import valid_text
 from ..._messages.parts import Message, Part
 from ..families import Family
 from ..options import Options
-from ..wire.encoding import HeadCache
 from .caching import CachePoints
 from .editor import place_editor
 from .fields import request_fields
@@ -45,12 +44,14 @@ class Question(NamedTuple):
     """Replies at earlier positions were made after another prefix, which a summary has replaced."""
     earlier_pause: float | None = None
     """The pause before the one in `pause`."""
+    more_room: bool = False
+    """Whether a reply that the default `max_tokens` cuts is asked for once more, with a larger one."""
 
 
 class Template:
     """Built once for a loop and a model, and filled in on every turn."""
 
-    def __init__(self, model: str, family: Family, options: Options, offer: Offer) -> None:
+    def __init__(self, model: str, family: Family, options: Options, offer: Offer, *, more_room: bool = False) -> None:
         self.model, self.family, self._points = model, family, CachePoints(family, options.cache)
         self.native = bool(offer.answer_schema and family.native_output)
         self.tools = self._tools(options, offer)
@@ -59,7 +60,7 @@ class Template:
         self.recall: str | None = offer.recall["name"] if offer.recall and offer.recall["name"] in names else None
 
         forbid_tools = "none" in options.choice and bool(self.tools) and not offer.answer_tool
-        fields = request_fields(model, family, options, forbid_tools=forbid_tools)
+        fields = request_fields(model, family, options, forbid_tools=forbid_tools, more_room=more_room)
         self._fields, self.thinks, self.max_tokens = dict(fields.values), fields.thinks, fields.max_tokens
         self._forced = {"toolChoice": fields.forced_choice} if fields.forced_choice else {}
         if self.native:
@@ -68,7 +69,6 @@ class Template:
             self._fields["outputConfig"] = ours | self._fields.get("outputConfig", {})
         self.tools = place_editor(family, self.tools, self._fields)
         self._system = _system_blocks(options)
-        self.heads = HeadCache()
         self.size = body_size([self._fields, self._system, self.tools])
 
     def _tools(self, options: Options, offer: Offer) -> list[Part]:

@@ -32,6 +32,8 @@ class View(NamedTuple):
     """The results in the message at `capped_at` are cut to this many characters."""
     refused: tuple[int, ...] = ()
     """Messages that Bedrock would not take. A note stands in for each."""
+    declined: tuple[int, ...] = ()
+    """Messages that were new when a classifier declined to answer. They are still sent, until a trial blames them."""
     recall: bool = False
     """Whether the recall tool is offered."""
 
@@ -49,6 +51,7 @@ class View(NamedTuple):
             **starts,
             media=tuple((position, part, block) for position, part, block in view.media if position < end),
             kept=tuple(position for position in view.kept if position < end),
+            declined=tuple(position for position in view.declined if position < end - 1),
             refused=tuple(position for position in view.refused if position < end - 1),
         )
         if view.capped_at >= end:

@@ -1,6 +1,9 @@
 """Sending a request through a boto3 client: the caller's, which is never altered, or our own."""
 
+import threading
 import time
+from collections.abc import Callable
+from contextlib import suppress
 from contextvars import ContextVar
 from functools import lru_cache
 from typing import Any
@@ -12,11 +15,12 @@ from ..._messages.parts import Message
 from ...errors import BadReply
 from ..families import Family
 from ..recovery.failures import quote
-from .encoding import Encoder, HeadCache, is_ours
+from .encoding import Encoder, is_ours
 
 READ_TIMEOUT = 900.0  # A long generation that times out is paid for all the same.
 MAX_IDLE = 120.0  # A NAT gateway or a frozen Lambda drops idle connections without a word.
 _POOL_SIZE = 1024
+_BOTH_WAYS = 2  # socket.SHUT_RDWR, without the time that importing `socket` takes.
 
 
 class ClientMemory:
@@ -28,16 +32,36 @@ class ClientMemory:
         self.last_used = time.time()  # The wall clock, which runs on through a freeze.
 
 
-class _Call:
-    """What our own client's hooks need to know of the call that this thread is making, and what they saw."""
+class Exchange:
+    """One request and its response: what the client's hooks saw of it, and a way to end it from another thread."""
 
-    def __init__(self, encoder: Encoder, heads: HeadCache, read_timeout: float | None) -> None:
-        self.encoder, self.heads, self.read_timeout = encoder, heads, read_timeout
-        self.http_response: Any = None
+    def __init__(self) -> None:
+        self.response: dict[str, Any] | None = None
+        """As it came, before botocore parsed it."""
+        self.is_parsed = False
+        self._lock, self._is_abandoned = threading.Lock(), False
+        self._socket: Any = None
+
+    def abandon(self) -> None:
+        """Shut the connection if our own client is, or comes to be, waiting on it for the answer."""
+        with self._lock:
+            self._is_abandoned = True
+            self._shut_if_abandoned()
+
+    def wait_on(self, socket: Any) -> None:
+        """None means that the wait is over, so the connection may serve another request."""
+        with self._lock:
+            self._socket = socket
+            self._shut_if_abandoned()
+
+    def _shut_if_abandoned(self) -> None:
+        if self._socket and self._is_abandoned:
+            with suppress(OSError):
+                self._socket.shutdown(_BOTH_WAYS)
 
 
 _memories: WeakKeyDictionary[Any, ClientMemory] = WeakKeyDictionary()
-_call: ContextVar[_Call | None] = ContextVar("converse_loop_call", default=None)
+_sending: ContextVar[tuple[Encoder, Exchange] | None] = ContextVar("converse_loop_sending", default=None)
 
 
 class Connection:
@@ -46,36 +70,33 @@ class Connection:
     def __init__(self, given: Any, region: str | None) -> None:
         self.is_ours, self._shared = not given, _shared(region)
         self.client = given or self._shared.current()
-        self._encoder = Encoder()
+        self._encoder, self._is_twin = Encoder(), False
         try:
             self.memory = _memories.get(self.client) or _memories.setdefault(self.client, ClientMemory())
         except TypeError:  # A stand-in that cannot be weakly referred to.
             self.memory = ClientMemory()
 
-    def send(self, request: dict[str, Any], heads: HeadCache, *, stream: bool, timeout: float | None) -> Any:
-        """Converse's or ConverseStream's response.
-
-        With a timeout, our own client gives up a moment after it, so that no thread lingers. An old boto3 cannot,
-        and its thread waits for the answer, which nobody reads.
-        """
+    def send(self, request: dict[str, Any], exchange: Exchange, *, stream: bool) -> Any:
+        """Converse's or ConverseStream's response."""
         now = time.time()
         if now - self.memory.last_used > MAX_IDLE:
             self.drop_connections()
         self.memory.last_used = now
-        call = _Call(self._encoder, heads, None if timeout is None else min(timeout + 0.25, READ_TIMEOUT))
-        token = _call.set(call)
+        token = _sending.set((self._encoder, exchange))
         try:
             response = self._converse(request, stream=stream)
         except Exception as error:
-            if unparsed := private.unparsed_response(error):
-                raise _garbled(unparsed, "ConverseStream" if stream else "Converse") from error
-            if _is_error_page(error) and (quoted := self._quote_body(call)):
+            if exchange.response and not exchange.is_parsed:
+                raise _garbled(exchange.response, "ConverseStream" if stream else "Converse") from error
+            if _may_be_the_parsers(error) and self._watch_responses():
+                raise BadReply("The answer could not be read.") from error
+            if _is_error_page(error) and (quoted := self._quote_body(exchange)):
                 error.args = (f"{error}. {quoted}",)
             raise
         finally:
-            _call.reset(token)
+            _sending.reset(token)
         if not stream and "stopReason" not in response:
-            raise BadReply(f"Bedrock's answer held no complete reply. {self._quote_body(call)}".strip())
+            raise BadReply(f"Bedrock's answer held no complete reply. {self._quote_body(exchange)}".strip())
         return response
 
     def _converse(self, request: dict[str, Any], *, stream: bool) -> Any:
@@ -85,25 +106,20 @@ class Connection:
 
         return self._shared.use(self.client, through) if self.is_ours else through(self.client)
 
-    def _quote_body(self, call: _Call) -> str:
-        """A caller's client has no hook of ours, so its body can be quoted only from the next try on."""
-        if call.http_response is None:
-            if not self.is_ours:
-                self.client = private.twin_with_hook(self.client, "after-call", _keep_response)
-            return ""
-        return quote(call.http_response.content) if call.http_response.raw else ""  # A Stubber gives no body.
+    def _quote_body(self, exchange: Exchange) -> str:
+        self._watch_responses()
+        return quote(exchange.response["body"]) if exchange.response else ""
+
+    def _watch_responses(self) -> bool:
+        """A caller's client has no hooks of ours, so from the next try on a twin is used. False if nothing changed."""
+        if self.is_ours or self._is_twin or not (twin := private.twin_with_hooks(self.client, _RESPONSE_HOOKS)):
+            return False
+        self.client, self._is_twin = twin, True
+        return True
 
     def drop_connections(self) -> None:
         if self.is_ours:
             self.client.close()  # This empties the pool. The client stays usable.
-
-    def supports(self, shape: str, member: str) -> bool:
-        """Whether this botocore knows a field. A Lambda runtime's own copy may be years old."""
-        try:
-            model = self.client.meta.service_model
-            return shape in model.shape_names and member in model.shape_for(shape).members
-        except (AttributeError, TypeError):  # A stand-in with no service model.
-            return True
 
     def validate(self, messages: list[Message]) -> None:
         """Raise botocore's ParamValidationError for what it would not send."""
@@ -135,8 +151,9 @@ def _shared(region: str | None) -> SharedClient:
 
 def _prepare(client: Any) -> None:
     private.wrap_serializer(client, _Serializer)
-    client.meta.events.register("before-call", _set_timeout)
-    client.meta.events.register("after-call", _keep_response)
+    private.tell_of_waits(client, _note_wait)
+    for event, hook in _RESPONSE_HOOKS.items():
+        client.meta.events.register(event, hook)
 
 
 class _Serializer:
@@ -144,19 +161,34 @@ class _Serializer:
         self._botocores = botocores
 
     def serialize_to_request(self, params: dict[str, Any], operation: Any) -> Any:
-        if call := _call.get():
-            return call.encoder.serialize(self._botocores, params, operation, call.heads)
+        if sending := _sending.get():
+            return sending[0].serialize(self._botocores, params, operation)
         return self._botocores.serialize_to_request(params, operation)
 
 
-def _set_timeout(context: dict[str, Any], **_: Any) -> None:
-    if call := _call.get():
-        context.setdefault("read_timeout", call.read_timeout)
+def _note_wait(socket: Any) -> None:
+    if sending := _sending.get():
+        sending[1].wait_on(socket)
 
 
-def _keep_response(http_response: Any, **_: Any) -> None:
-    if call := _call.get():
-        call.http_response = http_response
+def _note_response(response_dict: dict[str, Any], **_: Any) -> None:
+    if sending := _sending.get():
+        sending[1].response, sending[1].is_parsed = response_dict, False
+
+
+def _note_parsed(**_: Any) -> None:
+    if sending := _sending.get():
+        sending[1].is_parsed = True
+
+
+_RESPONSE_HOOKS: dict[str, Callable[..., None]] = {"before-parse": _note_response, "response-received": _note_parsed}
+
+
+def _may_be_the_parsers(error: Exception) -> bool:
+    """Whether botocore's parser raises this kind of error for a body of the wrong shape."""
+    from botocore.parsers import ResponseParserError
+
+    return isinstance(error, ResponseParserError | ValueError | TypeError | AttributeError | RecursionError)
 
 
 def _garbled(response: dict[str, Any], operation: str) -> Exception:

@@ -7,7 +7,7 @@ hook has changed anything, is the body put together from earlier turns' JSON, by
 
 import json
 import operator
-from typing import Any, NamedTuple
+from typing import Any
 
 from ..._messages.parts import Message, Part
 from ..request.parts import without
@@ -15,29 +15,11 @@ from ..request.parts import without
 _CACHE_POINTS = ({"cachePoint": {"type": "default"}}, {"cachePoint": {"type": "default", "ttl": "1h"}})
 
 
-class _EncodedHead(NamedTuple):
-    head: dict[str, Any]
-    operation: str
-    serialized: dict[str, Any]
-
-
-class HeadCache:
-    """The latest head that any run of one loop has sent. A head is all of a request but its messages."""
-
-    def __init__(self) -> None:
-        self._latest: _EncodedHead | None = None
-
-    def serialize(self, serializer: Any, head: dict[str, Any], operation: Any) -> dict[str, Any]:
-        latest = self._latest
-        if not (latest and latest.operation == operation.name and latest.head == head):
-            serialized = _serialize_head(serializer, head, operation)
-            latest = self._latest = _EncodedHead(_copy(head), operation.name, serialized)
-        copied: dict[str, Any] = _copy(latest.serialized)
-        return copied
-
-
 class Encoder:
-    """One run's latest request: the copies that botocore was given, and the JSON of its messages."""
+    """One run's latest request: the copies that botocore was given, and the JSON of its messages.
+
+    A request's head is all of it but its messages.
+    """
 
     def __init__(self) -> None:
         self._head: dict[str, Any] = {}
@@ -58,11 +40,11 @@ class Encoder:
         self._messages = messages
         return {**self._head_copy, "messages": list(self._copies)} if messages else self._head_copy
 
-    def serialize(self, serializer: Any, params: dict[str, Any], operation: Any, heads: HeadCache) -> Any:
+    def serialize(self, serializer: Any, params: dict[str, Any], operation: Any) -> Any:
         """What `serializer.serialize_to_request` would return for `params`, which hooks may have changed."""
         if params != {**self._head, "messages": self._messages}:
             return serializer.serialize_to_request(params, operation)
-        serialized = heads.serialize(serializer, self._head, operation)
+        serialized = _serialize_head(serializer, self._head, operation)
         for message in self._messages[len(self._json) :]:
             self._json.append(_encode(serializer, "messages", [message], operation)[1:-1])
         serialized["body"] = _with_member(serialized["body"], b'"messages": [', b", ".join(self._json), b"]")

@@ -2,27 +2,37 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from ..._aws import private
 from ..._messages.parts import CallDelta, Part
 from ...errors import BadReply
 from ...events import ReasoningDelta, TextDelta
-from ..recovery.failures import quote
-from .thinking_tags import ThinkingTags
+from ..recovery.failures import StalledStream, quote
+from .live_text import LiveText
+from .silence import SilenceAlarm
 
+T = TypeVar("T", int, None)
 Delta: TypeAlias = TextDelta | ReasoningDelta | CallDelta
 
 
 class ReplyStream:
     """One open ConverseStream call."""
 
-    def __init__(self, response: dict[str, Any], client: Any, *, answer_tool: str | None, thinking_tags: bool) -> None:
+    def __init__(
+        self,
+        response: dict[str, Any],
+        client: Any,
+        text: LiveText,
+        *,
+        answer_tool: str | None,
+        idle_limit: float | None,
+    ) -> None:
         from botocore.eventstream import EventStream
 
-        self._stream, self._answer_tool = response["stream"], answer_tool
+        self._stream, self._answer_tool, self.text = response["stream"], answer_tool, text
         self._raw = private.raw_stream(self._stream)
         if type(self._stream) is EventStream and self._raw:
             self._batches = _events(self._raw, client)
@@ -30,25 +40,51 @@ class ReplyStream:
             self._batches = ([event] for event in self._stream)
         self._response: dict[str, Any] = {"ResponseMetadata": response.get("ResponseMetadata", {})}
         self._blocks: dict[int, dict[str, list[Any]]] = defaultdict(lambda: defaultdict(list))
+        self._open_block: int | None = None
         self._answer_block: int | None = None
-        self._tags = ThinkingTags() if thinking_tags else None
+        self._alarm = SilenceAlarm(idle_limit, self.interrupt)
+        self._must_flow = False
+        """True in the middle of text and after the reply's end. Thinking and a tool's input can be silent for long."""
         self._ended = False
 
     def read(self) -> list[Delta]:
         """Block until there is something to show, and return it. An empty list means that the stream has ended."""
         deltas: list[Delta] = []
         try:
-            for batch in self._batches:
+            while not deltas and (batch := self._next_batch()) is not None:
                 for event in batch:
                     self._add(event, deltas)
-                if deltas:
-                    return deltas
-            self._ended = True
         except Exception as error:
             if "blocked by content filtering" not in str(error):
                 raise
             self._response["stopReason"] = "content_filtered"  # Midway, a filter arrives as an error.
-        return [*self._tags.flush()] if self._tags else []
+            self._batches = iter(())
+        return deltas
+
+    def _next_batch(self) -> list[dict[str, Any]] | None:
+        """The alarm is set only while this waits, since the consumer may take its time between reads."""
+        if self._must_flow:
+            self._alarm.set()
+        try:
+            batch = next(self._batches, None)
+        except Exception:
+            if not self._alarm.has_rung:
+                raise
+        finally:
+            self._alarm.clear()
+        if self._alarm.has_rung:
+            if "usage" in self._response:  # The reply is whole, and only the connection did not end.
+                return None
+            raise StalledStream(
+                f"Bedrock's stream went silent for {self._alarm.seconds:g} seconds in the middle of a reply. "
+                "If this model is that slow, raise stream_idle_timeout."
+            )
+        self._ended = batch is None and "usage" in self._response
+        return batch
+
+    @property
+    def has_content(self) -> bool:
+        return bool(self._blocks)
 
     def content_so_far(self) -> list[Any]:
         """The pieces that have come. Another thread may still be adding to them."""
@@ -60,6 +96,7 @@ class ReplyStream:
             self._raw.shutdown()
 
     def close(self) -> None:
+        self._alarm.end()
         if not self._ended and hasattr(self._stream, "close"):  # One that ended is back in the pool already.
             self._stream.close()
 
@@ -71,22 +108,40 @@ class ReplyStream:
 
     def _add(self, event: dict[str, Any], deltas: list[Delta]) -> None:
         if body := event.get("contentBlockDelta"):
-            index = body.get("contentBlockIndex", 0)
+            index = self._enter(body.get("contentBlockIndex", 0), deltas)
             for kind, value in body.get("delta", {}).items():
                 self._blocks[index][kind].append(value)
-                if kind == "text" and value:
-                    deltas += self._tags.split(value) if self._tags else [TextDelta(value)]
-                elif kind == "reasoningContent" and value.get("text"):
-                    deltas.append(ReasoningDelta(value["text"]))
-                elif kind == "toolUse" and self._answer_tool and index == self._answer_block and value.get("input"):
-                    deltas.append(CallDelta(self._answer_tool, value["input"]))
+                deltas += self._deltas(index, kind, value)
         elif body := event.get("contentBlockStart"):
-            index, start = body.get("contentBlockIndex", 0), body.get("start", {})
+            index, start = self._enter(body.get("contentBlockIndex", 0), deltas), body.get("start", {})
             self._blocks[index]["start"].append(start)
+            if start:
+                self.text.mark("other")
             if self._answer_block is None and start.get("toolUse", {}).get("name", "") == self._answer_tool:
                 self._answer_block = index
-        else:
-            self._response |= event.get("messageStop") or event.get("metadata") or {}
+        elif "contentBlockStop" in event:
+            self._enter(None, deltas)
+        elif body := event.get("messageStop") or event.get("metadata"):
+            self._response |= body
+            self._must_flow = True
+
+    def _deltas(self, index: int, kind: str, value: Any) -> Sequence[Delta]:
+        if kind == "text":
+            self._must_flow = self._must_flow or bool(value)
+            return self.text.add(value) if value else ()
+        deltas: list[Delta] = [*self.text.mark("cited" if kind == "citation" else "other")]
+        if kind == "reasoningContent" and value.get("text"):
+            deltas.append(ReasoningDelta(value["text"]))
+        elif kind == "toolUse" and self._answer_tool and index == self._answer_block and value.get("input"):
+            deltas.append(CallDelta(self._answer_tool, value["input"]))
+        return deltas
+
+    def _enter(self, index: T, deltas: list[Delta]) -> T:
+        """Go on to this block, or with None to the gap between two."""
+        if index != self._open_block:
+            deltas += self.text.end_block()
+            self._open_block, self._must_flow = index, False
+        return index
 
 
 def _events(raw: Any, client: Any) -> Iterator[list[dict[str, Any]]]:
@@ -138,6 +193,8 @@ def _parse(message: Any, client: Any) -> dict[str, Any]:
     except (ValueError, TypeError, AttributeError) as error:
         raise BadReply(f"An event of the stream could not be read. {quote(message.payload)}") from error
     if response["status_code"] != 200:
+        if not event.get("Error", {}).get("Code"):  # botocore drops an exception that its model does not list.
+            event["Error"] = {"Code": message.headers.get(":exception-type", ""), "Message": quote(message.payload)}
         raise EventStreamError(event, "ConverseStream")
     return event
 

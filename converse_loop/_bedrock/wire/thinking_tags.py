@@ -1,26 +1,23 @@
-"""Nova 1 writes its reasoning into the text, in <thinking> sections before the answer."""
-
-from itertools import takewhile
+"""Some families write their reasoning into the text, between tags, before the answer."""
 
 from ..._messages.parts import Part
 from ...events import ReasoningDelta, TextDelta
-
-_START, _END = "<thinking>", "</thinking>"
 
 
 class ThinkingTags:
     """Tells those sections from the answer as the text arrives, holding back what may be half a tag."""
 
-    def __init__(self) -> None:
+    def __init__(self, tag: str) -> None:
+        self._start, self._end = f"<{tag}>", f"</{tag}>"
         self.has_section = False
         self._held = ""
-        self._in_section = self._in_answer = False
+        self.in_section = self._in_answer = False
 
     def split(self, text: str) -> list[TextDelta | ReasoningDelta]:
         text, self._held = self._held + text, ""
         deltas: list[TextDelta | ReasoningDelta] = []
         while text and not self._in_answer:
-            if not self._in_section:
+            if not self.in_section:
                 text = self._between_sections(text)
                 continue
             thought, text = self._read_section(text)
@@ -33,15 +30,15 @@ class ThinkingTags:
         held, self._held = self._held, ""
         if not held:
             return []
-        return [ReasoningDelta(held) if self._in_section else TextDelta(held)]
+        return [ReasoningDelta(held) if self.in_section else TextDelta(held)]
 
     def _between_sections(self, text: str) -> str:
         if self.has_section:
             text = text.lstrip()
-        if text.lstrip().startswith(_START):
-            self._in_section = self.has_section = True
-            return text.lstrip().removeprefix(_START)
-        if _START.startswith(text.lstrip()):
+        if text.lstrip().startswith(self._start):
+            self.in_section = self.has_section = True
+            return text.lstrip().removeprefix(self._start)
+        if self._start.startswith(text.lstrip()):
             self._held = text
             return ""
         self._in_answer = True
@@ -49,20 +46,35 @@ class ThinkingTags:
 
     def _read_section(self, text: str) -> tuple[str, str]:
         """The reasoning, and what follows the section's end."""
-        thought, end, rest = text.partition(_END)
+        thought, end, rest = text.partition(self._end)
         if end:
-            self._in_section = False
-        elif "<" in text and _END.startswith(text[text.rindex("<") :]):
+            self.in_section = False
+        elif "<" in text and self._end.startswith(text[text.rindex("<") :]):
             thought, self._held = text[: text.rindex("<")], text[text.rindex("<") :]
         return thought, rest
 
 
-def with_reasoning_apart(parts: list[Part]) -> list[Part]:
-    """A whole reply's parts, with those sections as a part of reasoning."""
-    tags, leading = ThinkingTags(), list(takewhile(lambda part: "text" in part, parts))
-    deltas = tags.split("".join(part["text"] for part in leading)) + tags.flush()
-    if not tags.has_section:
-        return parts
-    thought = "".join(delta.text for delta in deltas if isinstance(delta, ReasoningDelta))
-    answer = [{"text": delta.text} for delta in deltas if isinstance(delta, TextDelta)]
-    return [{"reasoningContent": {"reasoningText": {"text": thought}}}, *answer, *parts[len(leading) :]]
+def with_reasoning_apart(parts: list[Part], tag: str, *, may_stray: bool) -> list[Part]:
+    """A whole reply's parts, with those sections as parts of reasoning.
+
+    With `may_stray`, a section that is never closed is the answer.
+    """
+    tags, apart = ThinkingTags(tag), list[Part]()
+    last = max((index for index, part in enumerate(parts) if "text" in part), default=-1)
+    for index, part in enumerate(parts):
+        if "text" not in part:
+            apart.append(part)
+            continue
+        deltas = tags.split(part["text"]) + (tags.flush() if index == last else [])
+        if thought := "".join(delta.text for delta in deltas if isinstance(delta, ReasoningDelta)):
+            apart.append({"reasoningContent": {"reasoningText": {"text": thought}}})
+        if answer := "".join(delta.text for delta in deltas if isinstance(delta, TextDelta)):
+            apart.append({"text": answer})
+    if (
+        may_stray
+        and tags.in_section
+        and apart
+        and (open_one := apart[-1].get("reasoningContent", {}).get("reasoningText"))
+    ):
+        apart[-1] = {"text": open_one["text"].lstrip()}
+    return apart if tags.has_section else parts

@@ -28,6 +28,81 @@ _ENVELOPES = ("tool_calls", "tool_call", "function_call", "function", "toolUse")
 _NAME_KEYS = ("name", "tool", "tool_name", "function", "action")
 _ARGUMENT_KEYS = frozenset(("parameters", "arguments", "input", "args", "tool_input", "action_input"))
 
+# For the start of a call whose end has not come yet.
+_MAY_BEGIN = re.compile(r"(?m)[<\[{`]|^A")
+_FENCE_OR_LIST = r"(?:`{1,2}\Z|```\w*\s*)?(?:\[\s*)?"
+_JSON_NAME = rf'\{{\s*"(?:{"|".join(_NAME_KEYS)})"\s*:\s*"([\w.-]*)(.?)'
+_PYTHON_NAME = r"(?:print\()?(?:default_api\.|functions\.)?([\w.-]*)(.?)"
+_PYTHON_PREFIXES = ("print", "default_api.", "functions.")
+_TAG = r"<([^<>\s]{0,24})(.?)"
+_CALL_TAG = r"tool|function|invoke|[|\uff5c]"
+_BEGINNINGS = (
+    *(f'{{"{key}":' for key in (*_NAME_KEYS, *_ENVELOPES, *_ARGUMENT_KEYS)),
+    *('{"type":"function', '{"type":"tool', '{"id":"call', "TOOL_CALLS]", "Calledthetool", "Action:", "to=functions."),
+)
+_NAME_WITHIN = 300
+"""A call names its tool within this many characters of its beginning."""
+
+
+class CallWatch:
+    """Holds text back, as it arrives, from where it begins like a call until it can tell that it is none.
+
+    Once the text has named a tool, or has a family's own markup, only the whole reply can tell.
+    """
+
+    def __init__(self, tool_names: Collection[str], markup: tuple[str, ...]) -> None:
+        self._tool_names, self._markup = tool_names, markup
+        self._held = self._last_character = ""
+        self._is_at_start, self._holds_the_rest = True, False
+
+    def add(self, text: str) -> str:
+        """The text that may be shown now."""
+        if not (self._tool_names or self._markup):
+            return text
+        if self._holds_the_rest:
+            return ""
+        # The last character that was shown says whether a line begins here.
+        text, shown = self._last_character + self._held + text, len(self._last_character)
+        end = len(text) - len(text[shown:].lstrip()) if self._is_at_start else self._next_suspect(text, shown)
+        while end < len(text) and (verdict := self._is_call(text[end : end + _NAME_WITHIN])) is not None:
+            if verdict:
+                self._holds_the_rest = True
+                break
+            self._is_at_start = False
+            end = self._next_suspect(text, end + 1)
+        self._held, self._last_character = text[end:], text[:end][-1:]
+        return text[shown:end]
+
+    def _next_suspect(self, text: str, start: int) -> int:
+        return found.start() if (found := _MAY_BEGIN.search(text, start)) else len(text)
+
+    def _is_call(self, text: str) -> bool | None:
+        """None means that more text is needed to tell."""
+        if text.startswith(self._markup):
+            return True
+        if any(markup.startswith(text) for markup in self._markup):
+            return None
+        verdict = self._begins_a_call(text) if self._tool_names else False
+        return False if verdict is None and len(text) == _NAME_WITHIN else verdict
+
+    def _begins_a_call(self, text: str) -> bool | None:
+        rest = re.sub(_FENCE_OR_LIST, "", text, count=1)
+        if not rest:
+            return None
+        if named := re.match(_JSON_NAME, rest, re.S):
+            return named[1] in self._tool_names if named[2] else None
+        if (self._is_at_start or rest != text) and (named := re.match(_PYTHON_NAME, rest, re.S)):
+            if named[2] == "(" and named[1] in self._tool_names:
+                return True
+            if not named[2] and any(name.startswith(named[1]) for name in (*self._tool_names, *_PYTHON_PREFIXES)):
+                return None
+        tag, squeezed = re.match(_TAG, rest, re.S), "".join(rest.split())
+        if squeezed.startswith(_BEGINNINGS) or (tag and re.search(_CALL_TAG, tag[1])):
+            return any(name in rest for name in self._tool_names) or None
+        if (tag and not tag[2]) or any(beginning.startswith(squeezed) for beginning in _BEGINNINGS):
+            return None
+        return False
+
 
 def written_as_call(text: str, tool_names: Collection[str]) -> bool:
     """Whether this text is a call to one of these tools, and no answer. Talk about a tool, or an example, is not."""

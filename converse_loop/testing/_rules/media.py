@@ -40,10 +40,11 @@ def _counts(request: Request, family: Family) -> Iterator[str]:
 def _sources(request: Request, family: Family) -> Iterator[str]:
     for path, block in blocks_of(request):
         for kind in block.keys() & {"image", "document", "video"}:
-            yield from _source(kind, block[kind]["source"], path, family)
+            yield from _source(kind, block[kind], path, family)
 
 
-def _source(kind: str, source: Json, path: str, family: Family) -> Iterator[str]:
+def _source(kind: str, file: Json, path: str, family: Family) -> Iterator[str]:
+    source = file["source"]
     size, in_result = len(source.get("bytes", b"")), "toolResult" in path
     if (kind == "video" and family.claude) or (in_result and kind not in family.result_media):
         yield (
@@ -58,7 +59,7 @@ def _source(kind: str, source: Json, path: str, family: Family) -> Iterator[str]
         yield EXTRANEOUS.format("#/" + "/".join(path.split(".")[:4]), "toolResult")
     if kind == "image" and (encoded := -(-size // 3) * 4) > 5 * 2**20:
         yield f"{MODEL}{path}.image.source.base64: image exceeds 5 MB maximum: {encoded} bytes > 5242880 bytes"
-    if kind == "document" and size > 4.5 * 2**20:
+    if kind == "document" and size > 4.5 * 2**20 and file.get("format") not in family.large_documents:
         yield f"The document at {path} exceeds the maximum size of 4.5 MB."
 
 
