@@ -1,33 +1,49 @@
 """All that the ways in know of a loop's insides: how to start a run, a session's summary, and a loop's traits."""
 
+import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ._bedrock import target
 from ._bedrock.recovery.failures import Fault, advise, fault_of
 from ._bedrock.wire.written_calls import written_as_call
-from ._core.rules import Asks
+from ._core.history import effects_to
+from ._core.report import result_of
+from ._core.rules import Asks, Traits
 from ._loop import Loop, complete, setup_of, start
 from ._messages.media import Content, to_messages
-from ._messages.parts import parts_of, text_of
+from ._messages.parts import Message, parts_of, text_of
+from ._messages.usage import Charge
 from ._options import RunOptions
+from ._result import Result
 from ._run.arguments import RunArguments
-from ._run.run import Run
+from ._run.model import ModelTurn
+from ._run.rows import Admission, AdmissionGate, Demand, FirstCalls
+from ._run.run import BatchRow, Run
+from ._run.threads import spawn
 from ._tools import results
 from ._tools.output import ANSWER_TOOL
 from .errors import UsageError
-from .sessions import SessionStore
+from .sessions import SessionStore, _format
 from .sessions._lease import holding, update
 from .sessions._records import Records
 from .sessions._store import ANONYMOUS, erase
 
+if TYPE_CHECKING:
+    from .sessions._sqlite.database import Database
+
 __all__ = [
     "ANONYMOUS",
+    "Demand",
     "Fault",
+    "FirstCalls",
     "LoopTraits",
+    "ModelTurn",
     "Run",
+    "RunSummary",
     "SessionSummary",
     "advise",
     "check_arguments",
@@ -37,10 +53,17 @@ __all__ = [
     "connect",
     "erase",
     "fault_of",
+    "first_calls",
     "holding",
     "is_written_call",
+    "open_database",
     "private_logs",
+    "require_prices",
+    "run_summary",
+    "settings",
+    "spawn",
     "start",
+    "start_row",
     "summary",
     "traits",
 ]
@@ -56,10 +79,31 @@ class LoopTraits(NamedTuple):
     """The tool through which the model may give a typed answer."""
     screens_prompts: bool
     """Whether a hook must see a prompt before it is stored."""
+    reads_row: bool
+    """Whether a tool, a hook or an approval predicate is given `ctx`, and so can read a batch's row."""
 
 
 class SessionSummary(NamedTuple):
     metadata: Mapping[str, Any]
+
+
+class RunSummary(NamedTuple):
+    """How far a session with one prompt has come."""
+
+    result: Result[Any]
+    """Without its typed answer."""
+    messages: list[Message]
+    """As they are stored, with nothing added for calls that are still open."""
+    has_ended: bool
+    """False while it runs, and after a kill."""
+    is_finished: bool
+    """False if it has not ended, or was interrupted and can be resumed."""
+    has_reply: bool
+    """Whether the model has answered at all. A prompt may be a history, with replies that it never gave."""
+    has_acted: bool
+    """Whether a side effect may have happened."""
+    charges: tuple[Charge, ...]
+    """All that the prompt has cost, through approvals, limits and regenerations."""
 
 
 def traits(loop: Loop[Any]) -> LoopTraits:
@@ -72,6 +116,13 @@ def traits(loop: Loop[Any]) -> LoopTraits:
         has_output=setup.output is not None,
         answer_tool=None if setup.output is None else ANSWER_TOOL,
         screens_prompts=False,
+        reads_row=any(
+            setup.before_tool
+            or setup.after_tool
+            or callable(tool.options.approval)
+            or (tool.signature and tool.signature.context_names)
+            for tool in setup.toolbox.tools.values()
+        ),
     )
 
 
@@ -126,3 +177,68 @@ def private_logs() -> Iterator[None]:
         yield
     finally:
         results.private_logs.reset(token)
+
+
+def settings(loop: Loop[Any]) -> dict[str, Any]:
+    """All that shapes the loop's answers. Limits, caching and where a request goes are no part of it."""
+    setup = setup_of(loop)
+    options = setup.routes[0].options
+    shaping = [options.system, options.max_tokens, options.temperature, options.stop_sequences, options.thinking]
+    return {
+        "model": options.model or os.environ.get("CONVERSE_LOOP_MODEL"),
+        "shaping": [*shaping, options.thinking_budget] if options.thinking_budget else shaping,
+        "choice": options.choice,
+        "fields": {name: value for name, value in options.request.items() if name != "requestMetadata"},
+        "tools": [tool for tool in setup.toolbox.entries if "cachePoint" not in tool],
+        "answer": setup.routes[0].offer.answer_tool,
+    }
+
+
+def require_prices(loop: Loop[Any], *, has_budget: bool) -> None:
+    """Raise if a cost budget cannot be kept: the loop's own or, with `has_budget`, the caller's."""
+    if has_budget or setup_of(loop).limits.cost_budget is not None:
+        setup_of(loop).require_prices()
+
+
+def run_summary(store: SessionStore, session: str, loop: Loop[Any] | None = None) -> RunSummary | None:
+    """None if there is no such session. With a loop, its calls are also judged by how their tools are declared now."""
+    if (state := _format.load(partial(store.read, session))) is None:
+        return None
+    judged_from, rules = len(state.messages), setup_of(loop or Loop()).rules
+    if loop:
+        harmless = dict.fromkeys((ANSWER_TOOL, "get_current_datetime"), Traits(read_only=True, idempotent=True))
+        judged_from, rules = 0, rules._replace(tools=harmless | dict(rules.tools))
+    return RunSummary(
+        result=result_of(state),
+        messages=state.messages,
+        has_ended=state.run.outcome is not None,
+        is_finished=state.run.finished,
+        has_reply=bool(state.run.reply_at is not None or state.run.began_at or state.forks),
+        has_acted=effects_to(state, judged_from, rules) > 0,
+        charges=state.prompt_charges,
+    )
+
+
+def start_row(
+    loop: Loop[Any],
+    input: Content | None,
+    options: RunOptions,
+    columns: Mapping[str, Any],
+    admission: Admission | None = None,
+    first_turn: ModelTurn | None = None,
+) -> Run:
+    """A batch's row, as a run that has not begun. `first_turn` is its first reply, if a job has given it."""
+    gate = AdmissionGate(admission) if admission else None
+    return start(loop, input, options, row=BatchRow(columns, gate, first_turn))
+
+
+def first_calls(loop: Loop[Any]) -> FirstCalls:
+    """This makes the loop's client, which blocks."""
+    return FirstCalls(setup_of(loop).routes[0])
+
+
+def open_database(path: str, *, exclusive: bool = False) -> "Database":
+    """A connection to a SQLite file that only its owner can read. Threads can share it, and it survives a fork."""
+    from .sessions._sqlite.database import Database
+
+    return Database(path, exclusive=exclusive)
