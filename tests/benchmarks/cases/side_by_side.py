@@ -118,12 +118,27 @@ def on_lambda(options):
         yield compare("DynamoDB requests for each prompt", stored, "requests", table=LAMBDA)
 
 
+def _replayed(workload, columns, count):
+    def measure(column):
+        contender, best = columns[column]
+        return trial("bills_replayed.figures", name=workload, contender=contender, best=best, count=count)["rows"]
+
+    results = untimed(measure, columns)
+    for label in next(filter(None, results.values()), [workload]):
+        yield Row(
+            "Billed input on replayed runs", label, {name: rows and rows[label] for name, rows in results.items()}
+        )
+
+
 def bills(options):
-    """Billed input over that of the best fixed caching policy, and a long chat against sending everything."""
+    """Billed input on recorded runs and on made-up conversations, and a long chat against sending everything."""
     conversations = trial("bills.names")["names"][: 1 if options.quick else None]
     columns = {CONTENDERS["ours"]: ("ours", False)} if "ours" in options.only else {}
     for name in filter(FRAMEWORKS.__contains__, options.only):
-        columns |= {CONTENDERS[name]: (name, False), f"{CONTENDERS[name]}, caching on": (name, True)}
+        columns |= {CONTENDERS[name]: (name, False), f"{CONTENDERS[name]}, at its best": (name, True)}
+
+    for workload in trial("bills_replayed.names")["names"]:
+        yield from _replayed(workload, columns, 3 if options.quick else None)
 
     def measure(column):
         contender, caching = columns[column]
