@@ -15,13 +15,14 @@ from .._bedrock.recovery.experiment import Experiment
 from .._bedrock.recovery.failures import Failure, advise, came_midstream, classify
 from .._bedrock.recovery.retries import RetryPolicy
 from .._bedrock.request.template import Question
-from .._bedrock.request.view import View, estimated_tokens
+from .._bedrock.request.view import View
 from .._bedrock.target import ModelRequest, Route, Target
 from .._bedrock.wire.client import Exchange
 from .._bedrock.wire.live_text import LiveText, is_written_call
 from .._bedrock.wire.reply import DECLINED, read_reply
 from .._bedrock.wire.stream import ReplyStream
 from .._messages.parts import Message, Reply, log, text_pieces
+from .._messages.tokens import estimated_tokens
 from .._messages.usage import Charge, charge
 from ..errors import BadReply
 from ..events import Event, Overflow, ReasoningDelta, Retry, TextDelta

@@ -15,6 +15,8 @@ from ..sessions._records import Records, whole_text_name
 MAX_WHOLE_CHARS = 1_000_000
 """How much of a result is kept for recall."""
 PAGE_CHARS = 8000
+PURPOSE = "Search or read the parts of this conversation that were left out, summarised or cut short."
+"""How the description starts. Recordings know the tool by it, so it must not change."""
 _HITS, _HITS_IN_ONE, _AROUND = 10, 3, 250
 _MAX_WORDS = 16
 _NOT_KEPT = "[The rest was kept only until the end of the run that got it.]"
@@ -28,9 +30,14 @@ def recall_spec(name: str) -> Part:
     }
     return {
         "name": name,
-        "description": "Search or read the parts of this conversation that were left out, summarised or cut short.",
+        "description": f"{PURPOSE} Call it only after a note has said that something is missing.",
         "inputSchema": {"json": {"type": "object", "properties": properties}},
     }
+
+
+def is_recall(spec: Part) -> bool:
+    """Whether this is our tool, under whichever name the user's tools have left for it."""
+    return str(spec.get("description")).startswith(PURPOSE)
 
 
 class Entry(NamedTuple):

@@ -6,6 +6,7 @@ import re
 from collections import deque
 from typing import Any
 
+from .._run.recall import is_recall
 from ._request import Json, Request, members
 from ._steps import Step, call
 from ._wire import dumps
@@ -31,7 +32,7 @@ def offline(request: Request) -> Step:
 
     Where no tool fits, say so and list the tools. A typed answer is given last, with placeholder values.
     """
-    tools = {spec["name"]: spec for spec in members(request.tools, "toolSpec")}
+    tools = {spec["name"]: spec for spec in members(request.tools, "toolSpec") if not is_recall(spec)}
     final = tools.pop(_FINAL, None)
     messages = request["messages"]
     prompt = " ".join(members(messages[-1]["content"], "text"))

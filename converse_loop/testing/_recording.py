@@ -11,6 +11,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from .._bedrock.request.editor import PLACEHOLDER
+from .._run.recall import is_recall
 from ._bedrock import LocalBedrock
 from ._prompt import Prompt
 from ._request import Json, Request
@@ -50,7 +52,8 @@ def record(path: str | os.PathLike[str], client: Any = None) -> Iterator[Any]:
 def replay(path: str | os.PathLike[str], *, ignore: _Pattern | Iterable[_Pattern] = ()) -> LocalBedrock:
     """A `LocalBedrock` that gives each recorded reply once, to a request equal to the recorded one, in any order.
 
-    Cache points are not compared, nor is any text that a regular expression in `ignore` matches, such as a date.
+    What the loop adds by itself is not compared: cache points, earlier reasoning, `recall` and how it asks for a
+    summary. Nor is any text that a regular expression in `ignore` matches, such as a date.
     Any other request fails with a diff. A file that is no recording, or is from a newer release, is a `ValueError`.
     """
     patterns = [re.compile(each) for each in ([ignore] if isinstance(ignore, str | re.Pattern) else ignore)]
@@ -97,8 +100,14 @@ def _compared(request: Json, ignore: list[re.Pattern[str]]) -> Any:
     request.get("additionalModelRequestFields", {}).get("thinking", {}).pop("display", None)
     sections = [request.get("system", []), request.get("toolConfig", {}).get("tools", [])]
     for blocks in sections + [message["content"] for message in request.get("messages", ())]:
-        blocks[:] = [block for block in blocks if "cachePoint" not in block]
+        blocks[:] = filter(_is_compared, blocks)
     return _masked(request, ignore)
+
+
+def _is_compared(block: Json) -> bool:
+    """Where the loop puts cache points, its own tools and earlier reasoning depends on the clock and the release."""
+    spec = block.get("toolSpec", {})
+    return not ("cachePoint" in block or "reasoningContent" in block or is_recall(spec) or spec == PLACEHOLDER)
 
 
 def _masked(value: Any, patterns: list[re.Pattern[str]]) -> Any:

@@ -4,16 +4,17 @@ from dataclasses import replace
 
 import pytest
 
-from converse_loop import chat
+from converse_loop import chat, tool
 from converse_loop._bedrock.families import family_of
+from converse_loop._messages.usage import charge, price
 from converse_loop.errors import TokenBudgetExceeded
 from converse_loop.sessions import SQLiteSessions
 from converse_loop.testing import call, reasoning, reply
-from tests.benchmarks import bills
+from tests.benchmarks import bills, bills_replayed
 from tests.benchmarks.bills import DAY, MINUTE, Conversation, prompts, text
 from tests.helpers import assistant, drive, user
 
-from .support import CLAUDE, CLAUDE_4_5, LLAMA, NOVA, OPAQUE, POINT, add, find, kinds, res, returning, use
+from .support import CLAUDE, LLAMA, MODELS, NOVA, OPAQUE, PNG, POINT, add, find, kinds, res, returning, use
 
 CLAUDE_3_7 = "us.anthropic.claude-3-7-sonnet-20250219-v1:0"
 SYSTEM = "word" * 1500
@@ -141,6 +142,7 @@ def lifetimes(request):
         (CLAUDE, "1h", MINUTE, {"1h"}),
         (CLAUDE, False, MINUTE, set()),
         (CLAUDE_3_7, True, 10 * MINUTE, set()),
+        (NOVA, True, DAY, {"5m"}),
         (CLAUDE_3_7, "1h", 10 * MINUTE, {"5m"}),
     ],
 )
@@ -170,6 +172,72 @@ def test_a_slow_conversation_reads_the_system_prompt_that_others_keep_warm(bedro
 def test_a_first_prompt_is_never_written(bedrock, cache):
     bedrock.script("Done.")
     assert bedrock.loop(cache=cache).run(text(5000)).usage["cacheWriteInputTokens"] == 0
+
+
+def test_a_loop_whose_first_prompts_are_followed_up_learns_to_write_them(bedrock):
+    bedrock.respond(lambda request: "Done." if len(request["messages"]) > 1 else call("add", a=1, b=2))
+    loop = bedrock.loop(tools=[add])
+    first, second = (loop.run(text(5000, start)).usage for start in ("One", "Two"))
+    assert first["inputTokens"] >= 5000 > second["inputTokens"]
+    bedrock.respond("Done.")
+    written = [loop.run(text(5000, str(row))).usage["cacheWriteInputTokens"] for row in range(10)]
+    assert written[0] >= 5000 and not any(written[7:])
+
+
+MANY_TOOLS = [tool(add, name=f"add_{number}", description=text(200)) for number in range(10)]
+
+
+@pytest.mark.parametrize("pause", [MINUTE, DAY], ids=["a quick user", "a slow one among others"])
+@pytest.mark.parametrize(
+    ("shared", "tokens"),
+    [([], 2000), ([SYSTEM], 3500), ([SYSTEM, text(1000)], 4500)],
+    ids=["the tools", "the first block", "all but the last block"],
+)
+def test_what_users_share_stays_cached_whatever_follows_it(bedrock, shared, tokens, pause):
+    bedrock.respond("Hi")
+    loop = bedrock.loop(tools=MANY_TOOLS, sessions=SQLiteSessions(":memory:"))
+
+    def ask(user):
+        return loop.replace(system=[*shared, f"You help {user}."]).run("Hello", session=user).usage
+
+    with bills.stopped_clock() as clock:
+        ask("ann")
+        clock.return_value += pause
+        ask("bob")
+        usages = [ask("cy"), ask("ann")]
+    assert min(usage["cacheReadInputTokens"] for usage in usages) >= tokens
+
+
+@pytest.mark.parametrize("cache", [True, "1h"])
+def test_a_point_of_the_callers_with_no_ttl_gets_the_loops(bedrock, cache):
+    bedrock.respond("Hi")
+    loop = bedrock.loop(system=[SYSTEM, POINT, "It is Monday."], cache=cache, sessions=SQLiteSessions(":memory:"))
+    with bills.stopped_clock() as clock:
+        for _ in range(3):
+            usage = loop.run([text(1000), POINT], session="s").usage
+            clock.return_value += 15 * MINUTE
+    assert set(lifetimes(bedrock.requests[-1])) == {"1h"} and usage["cacheReadInputTokens"] >= 3500
+
+
+def test_a_point_of_the_callers_that_shortens_the_lifetime_gets_a_warning(bedrock, caplog):
+    bedrock.script("Hi")
+    bedrock.loop(system=[SYSTEM, {"cachePoint": {"type": "default", "ttl": "5m"}}, "More."], cache="1h").run("Go")
+    assert lifetimes(bedrock.requests[0]) == ["5m", "5m"] and "Leave its ttl out" in caplog.text
+
+
+def test_old_photos_make_room_for_many_at_once_so_that_the_cache_lasts(bedrock):
+    bedrock.respond("Nice.")
+    loop = bedrock.loop(sessions=SQLiteSessions(":memory:"), context_budget=None)
+    usages = [loop.run([PNG + bytes([number]), "Look."], session="s").usage for number in range(44)]
+    assert sum(usage["cacheReadInputTokens"] == 0 for usage in usages[20:]) == 4
+    assert min(len(find(request, "image")) for request in bedrock.requests[20:]) == 10
+
+
+@pytest.mark.skipif(not bills_replayed.TRACES.exists(), reason="The recorded runs are not in ../shared/traces.")
+@pytest.mark.parametrize("per_user", [False, True])
+def test_recorded_runs_are_billed_at_the_floor(per_user):
+    runs = bills_replayed.airline(5, per_user)
+    assert bills_replayed.total(bills_replayed.replay(runs)) <= 1.05 * bills_replayed.floor(runs)
 
 
 def test_different_prompts_after_one_history_share_it(bedrock):
@@ -211,7 +279,18 @@ def test_reads_and_writes_have_their_own_prices(bedrock):
     assert loop.run("Go").cost / loop.run("Go").cost == pytest.approx(billed(CACHED))
 
 
-@pytest.mark.parametrize("model", [CLAUDE, CLAUDE_4_5, CLAUDE_3_7, "us.anthropic.claude-opus-5-5", NOVA])
+CACHING = [model for model in MODELS if family_of(model).cache]
+
+
+@pytest.mark.parametrize("model", CACHING)
+def test_the_family_table_and_the_price_list_agree_on_what_the_cache_costs(model):
+    pytest.importorskip("genai_prices")
+    kinds = ("inputTokens", "cacheReadInputTokens", "cacheWriteInputTokens")
+    plain, read, write = (price(charge(model, {kind: 1000})) for kind in kinds)
+    assert (read / plain, write / plain) == pytest.approx((family_of(model).cache_read, family_of(model).cache_write))
+
+
+@pytest.mark.parametrize("model", CACHING)
 def test_the_family_table_and_the_local_bedrock_agree_on_the_shortest_cached_prefix(bedrock, model):
     bedrock.respond("Hi")
     least = family_of(model).cache_minimum

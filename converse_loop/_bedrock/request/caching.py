@@ -1,23 +1,23 @@
 """Cache points. They are placed afresh in each request and never stored, so they cannot pile up.
 
-A read costs a tenth of plain input. A write costs a quarter more than plain input if it is to last five minutes, and
-double if it is to last an hour. So a write pays only if the next request comes in time, and we expect a conversation
-to go on as it has gone.
+A read costs a small part of plain input. On most models a write costs more than plain input, and more again if it is
+to last an hour. So a write pays only if the next request comes in time, and we expect a conversation to go on as it
+has gone.
 """
 
 import math
 import time
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from ..._messages.parts import Message, Part, kinds_in, log
+from ..._messages.tokens import estimated_tokens
 from ..families import Family
 
 _MAX_POINTS = 4
 _LOOKBACK = 18  # Claude looks about 20 blocks back from a point for an earlier one.
 _FIVE_MINUTES, _HOUR = 300, 3600
-# A five-minute write costs 0.25 more and a read saves 0.9, so it pays if it is read more often than this.
-_BREAK_EVEN = 0.25 / 0.9
 _RECENT_EXCHANGES = 12
 # The sections that come before the messages, which are numbered from 0.
 _TOOLS, _SYSTEM = -2, -1
@@ -50,12 +50,32 @@ class _Prompt:
             self.messages[section] = {"role": self.messages[section]["role"], "content": blocks}
 
 
+class _Demand:
+    """When this process last sent one prefix of tools and system blocks, through any loop."""
+
+    def __init__(self) -> None:
+        self._sent_at = -math.inf
+
+    def renew(self) -> bool:
+        """Note another request, and return whether an entry from the last one would still be there."""
+        before, self._sent_at = self._sent_at, time.time()
+        return 0 <= self._sent_at - before < _FIVE_MINUTES
+
+
+@lru_cache(1024)
+def _demand_for(prefix_hash: int) -> _Demand:
+    return _Demand()
+
+
 class CachePoints:
     """Places the points in one loop's requests to one model. `setting` is the option `cache`."""
 
     def __init__(self, family: Family, setting: bool | str) -> None:
         self._family, self._setting = family, setting
-        self._last_request = -math.inf
+        # A five-minute write pays if the chance of its being read is above this.
+        self._break_even = (family.cache_write - 1) / (family.cache_write - family.cache_read)
+        self._first_prompts = self._follow_ups = 0
+        self._tools: tuple[int, int] | None = None
         self._warned: set[str] = set()
 
     def place(
@@ -76,15 +96,19 @@ class CachePoints:
         """
         prompt = _Prompt(tools, system, messages)
         points = self._take_own_points(prompt, [_TOOLS, _SYSTEM, *own_points])
+        ttl = None
         if self._setting and self._family.cache:
-            self._add_our_points(prompt, points, self._lifetime(prompt.messages, pause, earlier_pause))
-        for (section, end), point in sorted(points.items(), reverse=True):
+            ttl = self._lifetime(prompt.messages, pause, earlier_pause)
+            for position in self._wanted(prompt, writes=ttl is not None, in_session=pause is not None):
+                if len(points) < _MAX_POINTS:
+                    points.setdefault(position, None)
+        for (section, end), point in reversed(self._with_lifetimes(points, ttl or "5m")):
             blocks = prompt[section]
             prompt[section] = [*blocks[:end], point, *blocks[end:]]
         return prompt.tools, prompt.system, prompt.messages
 
-    def _take_own_points(self, prompt: _Prompt, sections: list[int]) -> dict[_Position, Part]:
-        """Take the caller's points out of the prompt, and return those that this family accepts."""
+    def _take_own_points(self, prompt: _Prompt, sections: list[int]) -> dict[_Position, str | None]:
+        """Take the caller's points out of the prompt. Return those that this family accepts, each with its `ttl`."""
         points = {}
         for section in sections:
             if "cachePoint" not in kinds_in(prompt[section]):
@@ -94,9 +118,7 @@ class CachePoints:
                 if "cachePoint" not in block:
                     kept.append(block)
                 elif kept and self._may_follow(kept[-1], section):
-                    points[_Position(section, len(kept))] = (
-                        block if self._family.hour_cache else self._point(_ttl(block))
-                    )
+                    points[_Position(section, len(kept))] = block["cachePoint"].get("ttl")
                 else:
                     self._warn("A cachePoint of yours is left out, because this model takes none in that place.")
             prompt[section] = kept
@@ -104,16 +126,45 @@ class CachePoints:
             self._warn(f"Only the last {_MAX_POINTS} of your cachePoints are sent, because Bedrock takes no more.")
         return dict(list(points.items())[-_MAX_POINTS:])
 
-    def _add_our_points(self, prompt: _Prompt, points: dict[_Position, Part], ttl: str | None) -> None:
-        now = time.time()
-        in_demand, self._last_request = now - self._last_request < _FIVE_MINUTES, now
-        # The fixed prefix is shared, so other conversations may keep it warm while this one is too slow to.
-        wanted = [self._end_of(prompt, _SYSTEM if prompt.system else _TOOLS)] if ttl or in_demand else []
-        if ttl:
-            wanted += self._moving_points(prompt)
-        for position in wanted:
-            if position and position not in points and len(points) < _MAX_POINTS:
-                points[position] = self._point(_in_order(ttl or "5m", position, points))
+    def _wanted(self, prompt: _Prompt, *, writes: bool, in_session: bool) -> list[_Position]:
+        """Where our points should go, the most valuable first. Without `writes`, this conversation is too slow."""
+        shared = [position for position, demand in self._shared_points(prompt) if demand.renew() or writes]
+        return [*self._moving_points(prompt, in_session), *shared] if writes else shared
+
+    def _shared_points(self, prompt: _Prompt) -> list[tuple[_Position, _Demand]]:
+        """The places where conversations may part: after the system prompt, and before a block that may be one user's.
+
+        Other conversations may keep these warm. The first point also reads what the later ones have written.
+        """
+        if self._tools is None:
+            names = tuple(tool.get("toolSpec", {}).get("name") for tool in prompt.tools)
+            self._tools = hash(names), estimated_tokens(prompt.tools)
+        (tools_hash, tool_tokens), system = self._tools, prompt.system
+        points = []
+        for count in dict.fromkeys([len(system), min(len(system), 1), 0, max(len(system) - 1, 0)]):
+            end = self._end_of(system[:count], _SYSTEM) if count else self._end_of(prompt.tools, _TOOLS)
+            # An estimate may be half of the model's own count.
+            is_long = 2 * (tool_tokens + estimated_tokens(system[:count])) >= self._family.cache_minimum
+            if end and (is_long or count == len(system)):
+                points.append((end, _demand_for(hash((tools_hash, *(block.get("text") for block in system[:count]))))))
+        return points
+
+    def _with_lifetimes(self, points: dict[_Position, str | None], ttl: str) -> list[tuple[_Position, Part]]:
+        """In order. A point with no lifetime of its own gets `ttl`, but an hour-long one may not follow a shorter."""
+        last_long = max((position for position, own in points.items() if own == "1h"), default=None)
+        placed = []
+        for position, own in sorted(points.items()):
+            if last_long and position <= last_long:
+                placed.append((position, self._point("1h")))
+                continue
+            if own and ttl == "1h":
+                self._warn(
+                    f"A cachePoint of yours has the ttl {own!r}, so nothing after it can be cached for an hour. "
+                    "Leave its ttl out, and it gets the loop's."
+                )
+            ttl = own or ttl
+            placed.append((position, self._point(ttl)))
+        return placed
 
     def _lifetime(self, messages: list[Message], pause: float | None, earlier_pause: float | None) -> str | None:
         """How long this request's writes should last. None means that they would expire unread."""
@@ -126,11 +177,11 @@ class CachePoints:
         if earlier_pause is not None and earlier_pause < _FIVE_MINUTES:  # This user asks in bursts, and one has begun.
             return "5m"
         # However long its user pauses, the turns of a run that calls tools come quickly.
-        return "5m" if _expects_tool_turns(messages) else None
+        return "5m" if _chance_of_tool_turns(messages) >= self._break_even else None
 
-    def _moving_points(self, prompt: _Prompt) -> list[_Position]:
-        """The end of the newest message. A first prompt gets none, since many are never followed up."""
-        if self._family.cache == "system" or not any(m["role"] == "assistant" for m in prompt.messages[:-1]):
+    def _moving_points(self, prompt: _Prompt, in_session: bool) -> list[_Position]:
+        """The end of the newest message, and perhaps that of the one before."""
+        if self._family.cache == "system" or not self._may_go_on(prompt.messages, in_session):
             return []
         ends = self._ends_of_user_messages(prompt)
         newest, previous = next(ends, None), next(ends, None)
@@ -143,15 +194,24 @@ class CachePoints:
             return [newest, previous]
         return [newest]
 
+    def _may_go_on(self, messages: list[Message], in_session: bool) -> bool:
+        """Many first prompts are never followed up, so outside a session it depends on how this loop's have fared."""
+        if in_session:
+            return True
+        if len(messages) > 2:  # The roles alternate, so there is a history.
+            self._follow_ups += len(messages) == 3
+            return True
+        self._first_prompts += 1
+        return self._follow_ups > self._break_even * self._first_prompts
+
     def _ends_of_user_messages(self, prompt: _Prompt) -> Iterator[_Position]:
         """Newest first."""
         for section in reversed(range(len(prompt.messages))):
-            if prompt.messages[section]["role"] == "user" and (end := self._end_of(prompt, section)):
+            if prompt.messages[section]["role"] == "user" and (end := self._end_of(prompt[section], section)):
                 yield end
 
-    def _end_of(self, prompt: _Prompt, section: int) -> _Position | None:
-        """The last place in this section that takes a point."""
-        blocks = prompt[section]
+    def _end_of(self, blocks: list[Part], section: int) -> _Position | None:
+        """The last place that takes a point, among these first blocks of the section."""
         for count in range(len(blocks), 0, -1):
             if self._may_follow(blocks[count - 1], section):
                 return _Position(section, count)
@@ -182,24 +242,10 @@ class CachePoints:
             log.warning(message)
 
 
-def _in_order(ttl: str, position: _Position, points: dict[_Position, Part]) -> str:
-    """The lifetime nearest to `ttl` that a point can have here: an hour-long one may not follow a shorter one."""
-    for other, point in points.items():
-        if other > position and _ttl(point) == "1h":
-            return "1h"
-        if other < position and _ttl(point) == "5m":
-            ttl = "5m"
-    return ttl
-
-
-def _ttl(point: Part) -> str:
-    return str(point["cachePoint"].get("ttl", "5m"))
-
-
-def _expects_tool_turns(messages: list[Message]) -> bool:
-    """Whether this exchange has called a tool, or enough of the recent ones did."""
+def _chance_of_tool_turns(messages: list[Message]) -> float:
+    """Certain if this exchange has called a tool, and otherwise the share of the recent ones that did."""
     if messages and _has_results(messages[-1]):
-        return True
+        return 1
     exchanges = with_tools = 0
     called = False
     for message in reversed(messages[:-1]):
@@ -209,7 +255,7 @@ def _expects_tool_turns(messages: list[Message]) -> bool:
             exchanges, with_tools, called = exchanges + 1, with_tools + called, False
             if exchanges == _RECENT_EXCHANGES:
                 break
-    return with_tools > _BREAK_EVEN * exchanges
+    return with_tools / max(exchanges, 1)
 
 
 def _has_results(message: Message) -> bool:

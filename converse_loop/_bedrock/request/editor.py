@@ -6,7 +6,7 @@ from ..._messages.parts import Part
 from ..families import Family
 
 # Converse gives and takes `toolUse` parts only if `toolConfig` has a tool, and Claude refuses a name twice.
-_PLACEHOLDER = {
+PLACEHOLDER = {
     "name": "unused",
     "description": "A placeholder that does nothing. Never call it.",
     "inputSchema": {"json": {"type": "object", "properties": {}}},
@@ -27,4 +27,4 @@ def place_editor(family: Family, tools: list[Part], fields: dict[str, Any]) -> l
     if kind in _BETAS:
         more["anthropic_beta"] = list(dict.fromkeys([*more.get("anthropic_beta", ()), _BETAS[kind]]))
     others = [tool for tool in tools if tool is not editor]
-    return others if any("toolSpec" in tool for tool in others) else [{"toolSpec": _PLACEHOLDER}, *others]
+    return others if any("toolSpec" in tool for tool in others) else [{"toolSpec": PLACEHOLDER}, *others]

@@ -12,6 +12,7 @@ from .shrink import UNANSWERED, Cut, shorter_views
 from .view import Place, View, latest_prompt, unanswered
 
 MAX_BODY = 20_000_000
+_FEW_IMAGES = 5
 
 
 class TooManyFiles(UsageError):
@@ -60,6 +61,8 @@ def within_limits(messages: list[Message], view: View, family: Family, files: li
             return view.refusing([position]), (UNANSWERED,)
 
     spare = spare_files(messages, files)
+    # Leaving a file out changes the prefix. Once that has happened it will again, so old images make room for many.
+    old = _old_images(messages, spare) if view.leaves_out_files else []
     if broken := _too_many(files, family):
         kinds, count, limit = broken
         if len(going := [file for file in spare if file.kind in kinds][: count - limit]) < count - limit:
@@ -68,9 +71,11 @@ def within_limits(messages: list[Message], view: View, family: Family, files: li
                 f"The prompt has {count - len(going)} {names}, and this model takes {limit} in a request. "
                 "Send fewer at a time, or join them."
             )
-        return without_files(view, files, going)
+        with_room = old[: max(count - max(limit // 2, _FEW_IMAGES), 0)] if "image" in kinds else []
+        return without_files(view, files, max(going, with_room, key=len))
     if spare:
-        return without_files(view, files, first_bytes(spare, size - MAX_BODY))
+        going, with_room = first_bytes(spare, size - MAX_BODY), first_bytes(old, size - MAX_BODY // 2)
+        return without_files(view, files, max(going, with_room, key=len))
     if cut := next(shorter_views(messages, view), None):
         return cut
     raise ContextOverflow(
@@ -91,6 +96,12 @@ def spare_files(messages: list[Message], files: list[File]) -> list[File]:
         else:
             old.append(file)
     return old + (of_task if task < new else []) + just_fetched[::-1]
+
+
+def _old_images(messages: list[Message], files: list[File]) -> list[File]:
+    """Those that the model has seen, and that the latest prompt did not bring."""
+    task, new = latest_prompt(messages), reply_end(messages)
+    return [file for file in files if file.kind == "image" and file.position < new and file.position != task]
 
 
 def first_bytes(files: list[File], size: int) -> list[File]:

@@ -25,7 +25,7 @@ class Offer(NamedTuple):
     answer_schema: Mapping[str, Any] | None = None
     """For native structured output, where the answer's type allows it."""
     recall: Part | None = None
-    """The spec of the tool that is added once a request leaves something out."""
+    """The spec of the tool that reads what requests leave out."""
 
 
 class Question(NamedTuple):

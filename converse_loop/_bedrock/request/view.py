@@ -6,8 +6,6 @@ from typing import Any, NamedTuple, TypeAlias
 from ..._messages.parts import Message, is_prompt
 
 STUB_CHARS = 200
-_IMAGE_CHARS = 6400  # About 1,600 tokens, whatever the file's size.
-_CHARS_PER_TOKEN = 3.5
 _STARTS = ("reasoning_from", "result_media_from", "prompt_media_from", "results_from")
 
 Place: TypeAlias = tuple[int, int, int]
@@ -74,8 +72,12 @@ class View(NamedTuple):
         return bool(self.messages_from or self.results_from or self.cap)
 
     @property
+    def leaves_out_files(self) -> bool:
+        return bool(self.prompt_media_from or self.result_media_from or self.media)
+
+    @property
     def keeps_documents(self) -> bool:
-        return not (self.cuts_text or self.prompt_media_from or self.result_media_from or self.media or self.refused)
+        return not (self.cuts_text or self.leaves_out_files or self.refused)
 
     def shows(self, position: int) -> bool:
         return position >= self.messages_from or position in self.kept
@@ -94,19 +96,6 @@ class View(NamedTuple):
 
 
 WHOLE = View()
-
-
-def weight(value: Any) -> int:
-    """Roughly how many characters of context this takes."""
-    if isinstance(value, str | bytes):
-        return len(value)
-    if isinstance(value, dict):
-        return _IMAGE_CHARS if "image" in value else sum(map(weight, value.values())) + 4
-    return sum(map(weight, value)) if isinstance(value, list) else 4
-
-
-def estimated_tokens(value: Any) -> int:
-    return int(weight(value) / _CHARS_PER_TOKEN)
 
 
 def latest_prompt(messages: list[Message]) -> int:
