@@ -15,6 +15,13 @@ LLAMA, R1 = "us.meta.llama4-maverick-17b-instruct-v1:0", "us.deepseek.r1-v1:0"
 PIXTRAL, MIXTRAL = "us.mistral.pixtral-large-2502-v1:0", "mistral.mixtral-8x7b-instruct-v0:1"
 GPT, GPT_OSS, GROK = "us.openai.gpt-5.6-sol", "openai.gpt-oss-120b-1:0", "us.xai.grok-4"
 QWEN, KIMI, GLM = "qwen.qwen3-32b-v1:0", "moonshotai.kimi-k2.5", "zai.glm-5"
+DEEPSEEK, MINISTRAL, MISTRAL_3 = (
+    "deepseek.v3.2",
+    "mistral.ministral-3-8b-instruct",
+    "mistral.mistral-large-3-675b-instruct",
+)
+MINIMAX, GEMMA, NEMOTRON = "minimax.minimax-m2", "google.gemma-3-12b-it", "nvidia.nemotron-nano-9b-v2"
+NO_STOPS = (GPT, GPT_OSS, GROK, QWEN, KIMI, GLM, DEEPSEEK, MISTRAL_3, MINISTRAL, MINIMAX, GEMMA, NEMOTRON)
 WRITER = "us.writer.palmyra-x5-v1:0"
 POINT, HOUR = {"cachePoint": {"type": "default"}}, {"cachePoint": {"type": "default", "ttl": "1h"}}
 HELLO = user("Say OK.")
@@ -85,6 +92,22 @@ def image():
     return {"image": {"format": "png", "source": {"bytes": b"\x89PNG\r\n\x1a\n" + body}}}
 
 
+def pdf(padding):
+    """One blank page, whose content is this many spaces."""
+    objects = [
+        b"<</Type/Catalog/Pages 2 0 R>>",
+        b"<</Type/Pages/Kids[3 0 R]/Count 1>>",
+        b"<</Type/Page/Parent 2 0 R/MediaBox[0 0 99 99]/Contents 4 0 R>>",
+        b"<</Length %d>>\nstream\n%s\nendstream" % (padding, b" " * padding),
+    ]
+    data, table = b"%PDF-1.4\n", b"xref\n0 5\n0000000000 65535 f \n"
+    for number, body in enumerate(objects, 1):
+        table += b"%010d 00000 n \n" % len(data)
+        data += b"%d 0 obj\n%s\nendobj\n" % (number, body)
+    data += table + b"trailer\n<</Size 5/Root 1 0 R>>\nstartxref\n%d\n%%%%EOF\n" % len(data)
+    return {"document": {"name": "blank", "format": "pdf", "source": {"bytes": data}}}
+
+
 def adaptive(effort):
     return extra(thinking={"type": "adaptive"}, output_config={"effort": effort})
 
@@ -95,6 +118,10 @@ def editor(name):
 
 NOVA_HIGH = extra(reasoningConfig={"type": "enabled", "maxReasoningEffort": "high"})
 BUDGET = extra(thinking={"type": "enabled", "budget_tokens": 1024}) | settings(maxTokens=1100)
+IN_PIECES = "fine-grained-tool-streaming-2025-05-14"
+TOOL_SEARCH = {"type": "tool_search_tool_regex_20251119", "name": "tool_search_tool_regex"}
+COMPACTION = {"anthropic_beta": ["compact-2026-01-12"], "context_management": {"edits": [{"type": "compact_20260112"}]}}
+LARGE_PDF = pdf(padding=5_000_000)
 SYSTEM = {"text": "Be brief."}
 EXCHANGE = (user("Look.", *[image()] * 11), assistant("Seen."))
 
@@ -118,10 +145,18 @@ FACTS = [
         "reasoning content",
         *(HELLO, assistant({"reasoningContent": {"reasoningText": {"text": "Hm."}}}, "OK."), HELLO),
     ),
+    takes(GPT, "the effort `none`", **extra(reasoning={"effort": "none"})),
+    refuses(GPT_OSS, "the effort `none`", "effort|none", **extra(reasoning_effort="none")),
+    *(takes(QWEN, f"the effort `{effort}`", **extra(reasoning_config=effort)) for effort in ("none", "low")),
+    *(
+        takes(model, f"the effort `{effort}`", **extra(reasoning_effort=effort))
+        for model in (GLM, DEEPSEEK)
+        for effort in ("none", "high")
+    ),
     # Settings
     *(refuses(model, "a temperature", "temperature", **settings(temperature=0.5)) for model in (SONNET, GPT, ERGO)),
     refuses(HAIKU_4_5, "both samplers", "both", **settings(temperature=0.5, topP=0.5)),
-    *(refuses(model, "stop sequences", "stop", **settings(stopSequences=["END"])) for model in (GPT, GPT_OSS, GROK)),
+    *(refuses(model, "stop sequences", "stop", **settings(stopSequences=["END"])) for model in NO_STOPS),
     refuses(NOVA, "maxTokens over 10,000", "10000", **settings(maxTokens=10_001)),
     refuses(SONNET, "maxTokens over 128,000", "128000", **settings(maxTokens=128_001)),
     refuses(SONNET, "the flex tier", "service tier", serviceTier={"type": "flex"}),
@@ -144,6 +179,9 @@ FACTS = [
     refuses(SONNET, "a draft 7 tuple", "2020-12", **tools(pair={"type": "array", "items": [{"type": "string"}]})),
     takes(SONNET, "the text editor", **editor("str_replace_based_edit_tool")),
     refuses(SONNET, "the text editor by its older name", "name", **editor("str_replace_editor")),
+    takes(SONNET, "fine-grained tool streaming", stream=True, **tools(), **extra(anthropic_beta=[IN_PIECES])),
+    refuses(SONNET, "its own tool search", "support|tool_search", **tools(), **extra(tools=[TOOL_SEARCH])),
+    refuses(SONNET, "its own compaction", "support|compact", **extra(**COMPACTION)),
     # Typed answers
     *(takes(model, "native output", **native()) for model in (SONNET, HAIKU_4_5, QWEN, KIMI, GLM, ERGO)),
     refuses(NOVA_2, "native output", "outputConfig", **native()),
@@ -161,6 +199,8 @@ FACTS = [
     refuses(SONNET, "citations in a result", "citations", *tool_turn(content=[document(cited=True)]), **tools()),
     refuses(HAIKU_4_5, "citations with native output", "citations", user("Read.", document(cited=True)), **native()),
     refuses(NOVA, "citations", "citations", user("Read.", document(cited=True))),
+    *(takes(model, "a PDF of 5 MB", user("Read.", LARGE_PDF)) for model in (SONNET, SONNET_4, NOVA)),
+    refuses(LLAMA, "a PDF of 5 MB", "size", user("Read.", LARGE_PDF)),
     refuses(QWEN, "an image in a result", "image", *tool_turn(content=[image()]), **tools()),
     # Caching
     takes(SONNET, "an hour-long cache point", system=[SYSTEM, HOUR]),

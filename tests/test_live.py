@@ -13,10 +13,26 @@ from botocore.exceptions import ClientError
 from pydantic import BaseModel
 
 from converse_loop import Loop
+from converse_loop._bedrock.families import default_model
 from converse_loop.batch import run_batch
+from converse_loop.errors import SetupError
 from converse_loop.testing import LocalBedrock, error, offline, reasoning
-from tests.helpers import INTERFACES, drive, user
-from tests.model_facts import FACTS, HELLO, HOUR, POINT, SONNET, adaptive, refuses, takes
+from tests.helpers import INTERFACES, assistant, drive, user
+from tests.model_facts import (
+    FACTS,
+    HAIKU,
+    HELLO,
+    HOUR,
+    OPUS,
+    POINT,
+    SONNET,
+    SYSTEM,
+    adaptive,
+    refuses,
+    takes,
+    tool_turn,
+    tools,
+)
 
 pytestmark = pytest.mark.live
 
@@ -116,27 +132,56 @@ def test_a_reported_fact_holds(client, report, fact):
     report(fact.model, fact.claim, *check(client, fact))
 
 
-@pytest.mark.parametrize(("point", "ttl"), [(POINT, "5m"), (HOUR, "1h")])
-def test_the_default_model_caches_a_prefix_of_under_a_thousand_tokens(client, report, point, ttl):
-    claim = f"caches about 700 tokens for {ttl}"
-    request = takes(SONNET, claim, system=[{"text": secrets.token_hex(8) + " the" * 700}, point]).request
+@pytest.mark.parametrize(
+    ("name", "tokens", "point"),
+    [
+        ("sonnet-5-5", 700, HOUR),
+        *((name, 700, POINT) for name in ("sonnet-5-5", "opus-5", "opus-5-5", "haiku-5-5", "fable-5-1")),
+        ("opus-4-8", 1400, POINT),
+        ("opus-4-7", 2800, POINT),
+    ],
+)
+def test_a_prefix_a_little_past_the_models_minimum_is_cached(client, report, name, tokens, point):
+    model, ttl = f"us.anthropic.claude-{name}", point["cachePoint"].get("ttl", "5m")
+    claim = f"caches about {tokens} tokens for {ttl}"
+    request = takes(model, claim, system=[{"text": secrets.token_hex(8) + " the" * tokens}, point]).request
     (first, refusal), (second, later_refusal) = send(client, request), send(client, request)
     if said := refusal or later_refusal:
-        report(SONNET, claim, UNTESTED if NO_VERDICT.search(said) else DIFFERS, said)
+        report(model, claim, UNTESTED if NO_VERDICT.search(said) else DIFFERS, said)
     written = sum(each["inputTokens"] for each in first["usage"].get("cacheDetails", ()) if each["ttl"] == ttl)
     read = second["usage"].get("cacheReadInputTokens", 0)
-    report(SONNET, claim, HOLDS if 0 < written <= read else DIFFERS, f"wrote {written} tokens, then read {read}")
+    report(model, claim, HOLDS if 0 < written <= read else DIFFERS, f"wrote {written} tokens, then read {read}")
 
 
-def test_the_default_models_reasoning_is_bound_to_its_prefix(client, report):
-    subject, prompt = "reasoning after a changed system prompt", user("Is 1,000,003 prime? Work it out.")
-    options = adaptive("high") | {"inferenceConfig": {"maxTokens": 8192}}
-    response, refusal = send(client, takes(SONNET, subject, prompt, **options).request)
+@pytest.mark.parametrize("model", [SONNET, OPUS, HAIKU, "us.anthropic.claude-fable-5-1"])
+@pytest.mark.parametrize("changed", ["system prompt", "tool", "result"])
+def test_reasoning_is_bound_to_its_prefix(client, report, model, changed):
+    def history(result):
+        return *tool_turn(content=[{"text": result}]), assistant("Seen."), user("Is 1,000,003 prime? Work it out.")
+
+    subject = f"reasoning after a changed {changed}"
+    options = adaptive("high") | tools() | {"inferenceConfig": {"maxTokens": 8192}}
+    response, refusal = send(client, takes(model, subject, *history("Pears."), **options).request)
     if refusal or "reasoningContent" not in response["output"]["message"]["content"][0]:
-        report(SONNET, f"refuses {subject}", UNTESTED, refusal or "it did not think")
-    history = (prompt, response["output"]["message"], HELLO)
-    fact = refuses(SONNET, subject, "different conversation", *history, system=[{"text": "Be brief."}], **options)
-    report(SONNET, fact.claim, *check(client, fact))
+        report(model, f"refuses {subject}", UNTESTED, refusal or "it did not think")
+    later = (*history("Plums." if changed == "result" else "Pears."), response["output"]["message"], HELLO)
+    options |= {"system prompt": {"system": [SYSTEM]}, "tool": tools(more={"type": "string"})}.get(changed, {})
+    fact = refuses(model, subject, "different conversation", *later, **options)
+    report(model, fact.claim, *check(client, fact))
+
+
+@pytest.mark.parametrize("region", ["ca-central-1", "ap-northeast-1", "ap-south-1"])
+def test_the_models_that_we_name_for_a_country_are_there(request, report, client, region):
+    try:
+        models = [default_model(region)]
+    except SetupError as advice:
+        models = re.findall(r"'((?:jp|in)\.\S+)'", str(advice))
+    assert models
+    if request.config.getoption("live"):
+        client = boto3.client("bedrock-runtime", region)
+    for model in models:
+        verdict, said = check(client, takes(model, "requests"))
+        report(model, f"answers in {region}", DIFFERS if "identifier is invalid" in said else verdict, said)
 
 
 @pytest.mark.parametrize(

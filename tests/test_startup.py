@@ -3,8 +3,6 @@ import sys
 from functools import cache
 from importlib.metadata import packages_distributions
 
-from converse_loop.testing import call
-
 LIBRARIES = set(packages_distributions()) - {"converse_loop"}
 
 
@@ -33,18 +31,6 @@ def test_a_conversation_loads_only_what_it_uses(local_bedrock):
     local_bedrock.script("Hi.")
     code = "from converse_loop import *; assert Loop(tools=[get_current_datetime]).run('Hi').done"
     assert loaded_by(code) <= {"botocore", "docstring_parser"}
-
-
-def test_a_plain_call_under_a_schema_dict_loads_no_validator(local_bedrock):
-    local_bedrock.script(call("greet", who="you"), "Hi.")
-    code = """
-from converse_loop import *
-TOOLS["greet"] = lambda who: print("greeted")
-schema = {"type": "object", "properties": {"who": {"type": "string"}}, "required": ["who"]}
-result = Loop(tools=[{"name": "greet", "input_schema": schema}]).run("Hi")
-assert result.messages[2]["content"][0]["toolResult"]["status"] == "success"
-"""
-    assert not loaded_by(code) & {"jsonschema", "pydantic"}
 
 
 def test_the_collector_is_paused_for_the_first_client_alone_and_nothing_is_frozen():

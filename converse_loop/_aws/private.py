@@ -91,21 +91,32 @@ def tell_of_waits(client: Any, tell: Callable[[Any], None]) -> None:
         pools.update({scheme: telling(pool) for scheme, pool in pools.items()})
 
 
-def twin_with_hooks(client: Any, hooks: Mapping[str, Callable[..., None]]) -> Any:
-    """A client that shares everything with this one and has more hooks, so that the original stays as it is.
+def watched(client: Any, watch: Callable[[str, Mapping[str, Any]], None]) -> Any:
+    """A twin of a client that also gives `watch` the events of each HTTP exchange. The client stays as it is.
 
-    It is None for a stand-in. With it, an error can give the status and the body of a response that was unreadable.
+    With it, an error can give the status and the body of a response that was no reply, which botocore drops.
     """
     from botocore.client import BaseClient
 
-    if not isinstance(client, BaseClient):
-        return None
-    twin = object.__new__(type(client))
-    vars(twin).update(vars(client), meta=copy.copy(client.meta), _endpoint=copy.copy(client._endpoint))
-    twin.meta.events = twin._endpoint._event_emitter = copy.copy(client.meta.events)
-    for event, hook in hooks.items():
-        twin.meta.events.register(event, hook)
+    if not issubclass(type(client), BaseClient):  # A stand-in, or a proxy.
+        return client
+    twin, endpoint = object.__new__(type(client)), copy.copy(client._endpoint)
+    vars(twin).update(vars(client), _endpoint=endpoint)
+    endpoint._event_emitter = _WatchedEvents(endpoint._event_emitter, watch)
     return twin
+
+
+class _WatchedEvents:
+    def __init__(self, events: Any, watch: Callable[[str, Mapping[str, Any]], None]) -> None:
+        self._events, self._watch = events, watch
+
+    def emit(self, event_name: str, **arguments: Any) -> Any:
+        responses = self._events.emit(event_name, **arguments)
+        self._watch(event_name.partition(".")[0], arguments)
+        return responses
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._events, name)
 
 
 def parse_headers_once(buffer: Any) -> None:

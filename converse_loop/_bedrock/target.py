@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from .._messages.parts import Message, log, parts_of, reply_end, text_of
+from .._messages.parts import Message, log, parts_of, text_of
 from .._messages.usage import charge, price
 from ..errors import UsageError
 from .families import UNKNOWN_FAMILY, Family, default_model, family_of
@@ -145,9 +145,12 @@ class Target:
                 f"The prompt is malformed{f' at {place[0]}' if place else ''}. Give a string, or Converse's parts or "
                 'messages, as in [{"text": "Hello"}, {"image": {"format": "png", "source": {"bytes": ...}}}].'
             ) from error
-        if self.family is not UNKNOWN_FAMILY:
-            for message in messages[reply_end(messages) :]:
-                check_document_sizes(parts_of(message), self.model, self.family)
+        self._check_sizes(messages)
+
+    def _check_sizes(self, messages: list[Message]) -> None:
+        """Only the newest message is checked, since a request can go without the files of earlier ones."""
+        if messages and family_of(self.base_model) is not UNKNOWN_FAMILY:
+            check_document_sizes(parts_of(messages[-1]), self.model, self.family)
 
     def first_plan(self, view: View) -> Plan:
         return Plan(self.family, view, self._thinking, more_room=self._more_room)
@@ -155,6 +158,7 @@ class Target:
     def request(self, question: Question, plan: Plan) -> ModelRequest:
         """The request for this plan, or for the nearest one that is within the limits on files and bytes."""
         messages = question.messages
+        self._check_sizes(messages)
         while True:
             plan = self._with_recall(question, plan)
             template = self._template(plan)

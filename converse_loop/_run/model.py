@@ -17,7 +17,7 @@ from .._bedrock.recovery.retries import RetryPolicy
 from .._bedrock.request.template import Question
 from .._bedrock.request.view import View
 from .._bedrock.target import ModelRequest, Route, Target
-from .._bedrock.wire.client import Exchange
+from .._bedrock.wire.client import RoundTrip
 from .._bedrock.wire.live_text import LiveText, is_written_call
 from .._bedrock.wire.reply import DECLINED, read_reply
 from .._bedrock.wire.stream import ReplyStream
@@ -216,12 +216,12 @@ class Model:
             span.set_content("input.messages", request.params.get("messages", []))
             self._scheduler.require()
             call = self._in_flight = _InFlight(target.base_model, request)
-            exchange = Exchange()
-            send = self._watched(self._send, target, request, exchange, span)
-            response = yield from self._scheduler.attempt(send, partial(_abandon, exchange))
+            trip = RoundTrip()
+            send = self._watched(self._send, target, request, trip, span)
+            response = yield from self._scheduler.attempt(send, partial(_abandon, trip))
             if isinstance(response, ReplyStream):
                 call.stream = response
-                response = yield from self._read(response, request)
+                response = yield from self._read(response, None if experiment.has_reply else request)
             reply = read_reply(response, target.model, family=request.plan.family, prefill=request.prefill)
             tier = reply["metadata"].get("serviceTier", {}).get("type", "default")
             call.charge = charge(target.base_model, reply["usage"], tier)
@@ -264,10 +264,10 @@ class Model:
 
         return watched
 
-    def _send(self, target: Target, request: ModelRequest, exchange: Exchange, span: Span) -> Any:
+    def _send(self, target: Target, request: ModelRequest, trip: RoundTrip, span: Span) -> Any:
         """Converse's response, or a stream that will give one."""
         with span.current():
-            response = target.connection.send(request.params, exchange, stream=request.stream)
+            response = target.connection.send(request.params, trip, stream=request.stream)
         if not request.stream:
             return response
         route = target.route
@@ -279,7 +279,8 @@ class Model:
             idle_limit=route.options.stream_idle_timeout,
         )
 
-    def _read(self, stream: ReplyStream, request: ModelRequest) -> Steps[dict[str, Any]]:
+    def _read(self, stream: ReplyStream, request: ModelRequest | None) -> Steps[dict[str, Any]]:
+        """Without `request` this is a trial, whose notices wait until it is known to have helped."""
         read, left_behind = self._watched(stream.read), []
 
         def give_up(reading: Future[Any]) -> None:  # Closing it now would wait for that read.
@@ -289,7 +290,7 @@ class Model:
 
         try:
             deltas = yield from self._scheduler.attempt(read, give_up)
-            if deltas:
+            if deltas and request:
                 yield from self._notices(request)
             while deltas:
                 yield from deltas
@@ -310,12 +311,12 @@ def _span_attributes(request: ModelRequest) -> dict[str, Any]:
     }
 
 
-def _abandon(exchange: Exchange, sending: Future[Any]) -> None:
+def _abandon(trip: RoundTrip, sending: Future[Any]) -> None:
     def close(sent: Future[Any]) -> None:
         if not sent.exception() and isinstance(stream := sent.result(), ReplyStream):
             stream.close()
 
-    exchange.abandon()
+    trip.abandon()
     sending.add_done_callback(close)
 
 

@@ -7,7 +7,7 @@ from typing import Literal
 
 
 @dataclass(frozen=True)
-class Family:
+class FamilyRules:
     claude: bool = False
     nova: int = 0  # the generation
     profile_only: bool = False
@@ -44,11 +44,11 @@ class Family:
     cache_minimum: int = 1024
 
 
-_OTHER = Family(system_role=False, cache="never")
+_OTHER = FamilyRules(system_role=False, cache="never")
 _NO_STOPS = replace(_OTHER, stop_sequences=False)
 _PLAIN = replace(_OTHER, forced=(), structured=())
 _STRICT_TURNS = replace(_PLAIN, user_first=True, results_alone=True, reasoning="never")
-_NOVA = Family(
+_NOVA = FamilyRules(
     user_first=True,
     system_role=False,
     structured=(),
@@ -119,16 +119,16 @@ def base_model(model_id: str) -> str:
 
 
 @functools.lru_cache(256)
-def family_of(model: str) -> Family:
+def family_of(model: str) -> FamilyRules:
     if found := re.match(r"anthropic\.claude-(?:([a-z]+)-)?v?(\d+)(?:-(\d)\b)?", model):
         return _claude(found[1], (int(found[2]), int(found[3] or 0)))
-    return next((family for pattern, family in _FAMILIES.items() if re.match(pattern, model)), Family())
+    return next((family for pattern, family in _FAMILIES.items() if re.match(pattern, model)), FamilyRules())
 
 
-def _claude(tier: str | None, version: tuple[int, int]) -> Family:
+def _claude(tier: str | None, version: tuple[int, int]) -> FamilyRules:
     fable = tier in ("fable", "mythos")
     bound = version >= ((5, 1) if fable else (5, 5))
-    family = Family(
+    family = FamilyRules(
         claude=True,
         profile_only=version >= (4, 0),
         max_tokens=4096 if version < (3, 5) else 64_000 if version < (4, 6) else 128_000,

@@ -237,8 +237,13 @@ def test_a_garbled_body_is_retried_by_its_status_and_quoted(local_bedrock, own, 
     local_bedrock.respond(raw(body, status))
     with pytest.raises(BadReply if status == 200 else ClientError, match="Proxy says no"):
         drive(interface, Loop(client=None if own else local_bedrock.client()), "Go")
-    # What the caller's client could not parse is seen only on the next try.
-    assert len(local_bedrock.requests) in ((tries,) if own else (tries, 2))
+    assert len(local_bedrock.requests) == tries
+
+
+def test_an_error_inside_a_200_is_quoted_on_the_first_try(bedrock):
+    bedrock.script(raw(b'{"Output":{"__type":"UnknownOperationException"}}'))
+    with pytest.raises(BadReply, match="UnknownOperation"):
+        bedrock.loop(max_retry_wait=0).run("Go")
 
 
 @pytest.mark.parametrize(

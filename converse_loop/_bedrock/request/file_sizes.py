@@ -17,7 +17,7 @@ def largest_file(family: Family, kind: str, file_format: Any) -> int | None:
 
 def check_document_sizes(parts: list[Part], model: str, family: Family) -> None:
     for document in (part["document"] for part in parts if "document" in part):
-        size, limit = len(document["source"].get("bytes", b"")), MAX_BYTES["document"]
+        size, limit = len(document.get("source", {}).get("bytes", b"")), MAX_BYTES["document"]
         if size > limit and document.get("format") not in family.large_documents:
             raise UsageError(
                 f"A document has {size:,} bytes, and {model} takes {limit:,}. Split it, or use a model that takes "

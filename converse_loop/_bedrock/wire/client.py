@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Mapping
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import lru_cache
@@ -32,8 +32,8 @@ class ClientMemory:
         self.last_used = time.time()  # The wall clock, which runs on through a freeze.
 
 
-class Exchange:
-    """One request and its response: what the client's hooks saw of it, and a way to end it from another thread."""
+class RoundTrip:
+    """One request and its response: what came back, and a way to end it from another thread."""
 
     def __init__(self) -> None:
         self.response: dict[str, Any] | None = None
@@ -41,6 +41,15 @@ class Exchange:
         self.is_parsed = False
         self._lock, self._is_abandoned = threading.Lock(), False
         self._socket: Any = None
+
+    def note(self, event: str, arguments: Mapping[str, Any]) -> None:
+        if event == "before-parse":
+            self.response, self.is_parsed = arguments["response_dict"], False
+        elif event == "response-received":
+            self.is_parsed = True
+
+    def quoted(self) -> str:
+        return quote(self.response["body"]) if self.response else ""
 
     def abandon(self) -> None:
         """Shut the connection if our own client is, or comes to be, waiting on it for the answer."""
@@ -61,7 +70,7 @@ class Exchange:
 
 
 _memories: WeakKeyDictionary[Any, ClientMemory] = WeakKeyDictionary()
-_sending: ContextVar[tuple[Encoder, Exchange] | None] = ContextVar("converse_loop_sending", default=None)
+_sending: ContextVar[tuple[Encoder, RoundTrip] | None] = ContextVar("converse_loop_sending", default=None)
 
 
 class Connection:
@@ -70,52 +79,40 @@ class Connection:
     def __init__(self, given: Any, region: str | None) -> None:
         self.is_ours, self._shared = not given, _shared(region)
         self.client = given or self._shared.current()
-        self._encoder, self._is_twin = Encoder(), False
+        self._encoder = Encoder()
         try:
             self.memory = _memories.get(self.client) or _memories.setdefault(self.client, ClientMemory())
         except TypeError:  # A stand-in that cannot be weakly referred to.
             self.memory = ClientMemory()
 
-    def send(self, request: dict[str, Any], exchange: Exchange, *, stream: bool) -> Any:
+    def send(self, request: dict[str, Any], trip: RoundTrip, *, stream: bool) -> Any:
         """Converse's or ConverseStream's response."""
         now = time.time()
         if now - self.memory.last_used > MAX_IDLE:
             self.drop_connections()
         self.memory.last_used = now
-        token = _sending.set((self._encoder, exchange))
+        token = _sending.set((self._encoder, trip))
         try:
-            response = self._converse(request, stream=stream)
+            response = self._converse(request, trip, stream=stream)
         except Exception as error:
-            if exchange.response and not exchange.is_parsed:
-                raise _garbled(exchange.response, "ConverseStream" if stream else "Converse") from error
-            if _may_be_the_parsers(error) and self._watch_responses():
-                raise BadReply("The answer could not be read.") from error
-            if _is_error_page(error) and (quoted := self._quote_body(exchange)):
+            if trip.response and not trip.is_parsed:
+                raise _garbled(trip.response, "ConverseStream" if stream else "Converse") from error
+            if _is_error_page(error) and (quoted := trip.quoted()):
                 error.args = (f"{error}. {quoted}",)
             raise
         finally:
             _sending.reset(token)
         if not stream and "stopReason" not in response:
-            raise BadReply(f"Bedrock's answer held no complete reply. {self._quote_body(exchange)}".strip())
+            raise BadReply(f"Bedrock's answer held no complete reply. {trip.quoted()}".strip())
         return response
 
-    def _converse(self, request: dict[str, Any], *, stream: bool) -> Any:
+    def _converse(self, request: dict[str, Any], trip: RoundTrip, *, stream: bool) -> Any:
         def through(client: Any) -> Any:
             self.client = client  # The run goes on with one that has fresh credentials.
-            return (client.converse_stream if stream else client.converse)(**self._encoder.arguments(request))
+            twin = private.watched(client, trip.note)
+            return (twin.converse_stream if stream else twin.converse)(**self._encoder.arguments(request))
 
         return self._shared.use(self.client, through) if self.is_ours else through(self.client)
-
-    def _quote_body(self, exchange: Exchange) -> str:
-        self._watch_responses()
-        return quote(exchange.response["body"]) if exchange.response else ""
-
-    def _watch_responses(self) -> bool:
-        """A caller's client has no hooks of ours, so from the next try on a twin is used. False if nothing changed."""
-        if self.is_ours or self._is_twin or not (twin := private.twin_with_hooks(self.client, _RESPONSE_HOOKS)):
-            return False
-        self.client, self._is_twin = twin, True
-        return True
 
     def drop_connections(self) -> None:
         if self.is_ours:
@@ -152,8 +149,6 @@ def _shared(region: str | None) -> SharedClient:
 def _prepare(client: Any) -> None:
     private.wrap_serializer(client, _Serializer)
     private.tell_of_waits(client, _note_wait)
-    for event, hook in _RESPONSE_HOOKS.items():
-        client.meta.events.register(event, hook)
 
 
 class _Serializer:
@@ -169,26 +164,6 @@ class _Serializer:
 def _note_wait(socket: Any) -> None:
     if sending := _sending.get():
         sending[1].wait_on(socket)
-
-
-def _note_response(response_dict: dict[str, Any], **_: Any) -> None:
-    if sending := _sending.get():
-        sending[1].response, sending[1].is_parsed = response_dict, False
-
-
-def _note_parsed(**_: Any) -> None:
-    if sending := _sending.get():
-        sending[1].is_parsed = True
-
-
-_RESPONSE_HOOKS: dict[str, Callable[..., None]] = {"before-parse": _note_response, "response-received": _note_parsed}
-
-
-def _may_be_the_parsers(error: Exception) -> bool:
-    """Whether botocore's parser raises this kind of error for a body of the wrong shape."""
-    from botocore.parsers import ResponseParserError
-
-    return isinstance(error, ResponseParserError | ValueError | TypeError | AttributeError | RecursionError)
 
 
 def _garbled(response: dict[str, Any], operation: str) -> Exception:

@@ -37,7 +37,8 @@ class LiveText:
         return self._decide()
 
     def end_block(self) -> list[TextDelta]:
-        deltas = self._decide()
+        held = self._tags.end_block() if self._tags else ()
+        deltas = [*(delta for piece in held for delta in self._answer(piece.text)), *self._decide()]
         self._previous, self._current, self._block_has_text = self._current or self._previous, None, False
         return deltas
 

@@ -32,6 +32,10 @@ class ThinkingTags:
             return []
         return [ReasoningDelta(held) if self.in_section else TextDelta(held)]
 
+    def end_block(self) -> list[TextDelta | ReasoningDelta]:
+        """A section may go on in the next block, but its opening tag may not."""
+        return [] if self.in_section else self.flush()
+
     def _between_sections(self, text: str) -> str:
         if self.has_section:
             text = text.lstrip()
@@ -65,7 +69,7 @@ def with_reasoning_apart(parts: list[Part], tag: str, *, may_stray: bool) -> lis
         if "text" not in part:
             apart.append(part)
             continue
-        deltas = tags.split(part["text"]) + (tags.flush() if index == last else [])
+        deltas = tags.split(part["text"]) + (tags.flush() if index == last else tags.end_block())
         if thought := "".join(delta.text for delta in deltas if isinstance(delta, ReasoningDelta)):
             apart.append({"reasoningContent": {"reasoningText": {"text": thought}}})
         if answer := "".join(delta.text for delta in deltas if isinstance(delta, TextDelta)):

@@ -3,7 +3,7 @@
 The wording is the service's wherever a public report or recording gives it, and in the same manner elsewhere.
 """
 
-from .._families import Family
+from .._families import FamilyRules
 from .._prompt import Prompt
 from .._request import Request
 from . import caching, media, messages, reasoning, settings, tools
@@ -22,7 +22,7 @@ def refusal(request: Request, prompt: Prompt, context_window: int | None) -> tup
     return None
 
 
-def job_refusal(model_id: str, family: Family) -> str | None:
+def job_refusal(model_id: str, family: FamilyRules) -> str | None:
     """The message that Bedrock refuses to make a batch job for this model with, if it does."""
     if not family.jobs or ":provisioned-model/" in model_id:
         return "Batch inference is not supported for the requested model"

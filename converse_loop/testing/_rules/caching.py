@@ -3,14 +3,14 @@
 import itertools
 from collections.abc import Iterator
 
-from .._families import Family
+from .._families import FamilyRules
 from .._request import Json, Request
 from .common import EXTRANEOUS, MODEL, UNSUPPORTED
 
 NOT_ALLOWED = "You invoked an unsupported model or your request did not allow prompt caching."
 
 
-def _points(request: Request, family: Family) -> Iterator[str]:
+def _points(request: Request, family: FamilyRules) -> Iterator[str]:
     sections = [("toolConfig/tools", request.tools), ("system", request.get("system", []))]
     sections += [(f"messages/{n}/content", m["content"]) for n, m in enumerate(request.get("messages", ()))]
     lifetimes = []
@@ -27,7 +27,7 @@ def _points(request: Request, family: Family) -> Iterator[str]:
         yield f"{MODEL}a ttl='1h' cache_control block must not come after a ttl='5m' cache_control block"
 
 
-def _point(point: Json, before: Json, path: str, family: Family) -> Iterator[str]:
+def _point(point: Json, before: Json, path: str, family: FamilyRules) -> Iterator[str]:
     if family.cache == "never":
         yield NOT_ALLOWED
     if family.cache == "system" and not path.startswith("#/system"):

@@ -3,14 +3,14 @@
 import re
 from collections.abc import Iterator
 
-from .._families import Family
+from .._families import FamilyRules
 from .._request import Json, Request, members
 from .common import EXTRANEOUS, MODEL, UNSUPPORTED, blocks_of, repeated
 
 _MAX_IMAGES, _MAX_DOCUMENTS = 20, 5
 
 
-def _places(request: Request, family: Family) -> Iterator[str]:
+def _places(request: Request, family: FamilyRules) -> Iterator[str]:
     for n, message in enumerate(request.get("messages", ())):
         content = message["content"]
         for kind in ("image", "document"):
@@ -25,7 +25,7 @@ def _places(request: Request, family: Family) -> Iterator[str]:
             yield f"{MODEL}messages.{n}: A document that is not a PDF cannot be sent beside `tool_result` blocks."
 
 
-def _counts(request: Request, family: Family) -> Iterator[str]:
+def _counts(request: Request, family: FamilyRules) -> Iterator[str]:
     blocks = [block for _, block in blocks_of(request)]
     images, documents = len(members(blocks, "image")), len(members(blocks, "document"))
     if documents > _MAX_DOCUMENTS:
@@ -37,13 +37,13 @@ def _counts(request: Request, family: Family) -> Iterator[str]:
         yield f"{MODEL}too many images and documents: {images} + {documents} > {_MAX_IMAGES}"
 
 
-def _sources(request: Request, family: Family) -> Iterator[str]:
+def _sources(request: Request, family: FamilyRules) -> Iterator[str]:
     for path, block in blocks_of(request):
         for kind in block.keys() & {"image", "document", "video"}:
             yield from _source(kind, block[kind], path, family)
 
 
-def _source(kind: str, file: Json, path: str, family: Family) -> Iterator[str]:
+def _source(kind: str, file: Json, path: str, family: FamilyRules) -> Iterator[str]:
     source = file["source"]
     size, in_result = len(source.get("bytes", b"")), "toolResult" in path
     if (kind == "video" and family.claude) or (in_result and kind not in family.result_media):
@@ -63,7 +63,7 @@ def _source(kind: str, file: Json, path: str, family: Family) -> Iterator[str]:
         yield f"The document at {path} exceeds the maximum size of 4.5 MB."
 
 
-def _names(request: Request, family: Family) -> Iterator[str]:
+def _names(request: Request, family: FamilyRules) -> Iterator[str]:
     names = [block["document"]["name"] for _, block in blocks_of(request) if "document" in block]
     if any(re.search(r"[^\w\s()\[\]-]|\s\s", name, re.ASCII) for name in names):
         yield (
@@ -75,7 +75,7 @@ def _names(request: Request, family: Family) -> Iterator[str]:
         yield "Messages can't contain duplicate document names. Rename the document and retry your request."
 
 
-def _citations(request: Request, family: Family) -> Iterator[str]:
+def _citations(request: Request, family: FamilyRules) -> Iterator[str]:
     for path, block in blocks_of(request):
         if not block.get("document", {}).get("citations", {}).get("enabled"):
             continue

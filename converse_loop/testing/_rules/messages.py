@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator
 
-from .._families import Family
+from .._families import FamilyRules
 from .._prompt import Prompt
 from .._request import Json, Request, members
 from .common import MODEL, UNSUPPORTED, blocks_of, objects_in, repeated
@@ -11,7 +11,7 @@ from .common import MODEL, UNSUPPORTED, blocks_of, objects_in, repeated
 _NOT_AN_OBJECT = "The format of the value at {} is invalid. Provide a json object for the field and try again."
 
 
-def _roles(request: Request, family: Family) -> Iterator[str]:
+def _roles(request: Request, family: FamilyRules) -> Iterator[str]:
     roles = [message["role"] for message in request.get("messages", ())]
     if (roles[0] != "user" and family.user_first) if roles else ":prompt/" not in request["modelId"]:
         yield (
@@ -32,7 +32,7 @@ def _roles(request: Request, family: Family) -> Iterator[str]:
         )
 
 
-def _blanks(request: Request, family: Family) -> Iterator[str]:
+def _blanks(request: Request, family: FamilyRules) -> Iterator[str]:
     messages = request.get("messages", [])
     for n, message in enumerate(messages):
         if not message["content"]:
@@ -54,7 +54,7 @@ def _blanks(request: Request, family: Family) -> Iterator[str]:
                 yield f"{MODEL}{name}: text content blocks must contain non-whitespace text"
 
 
-def _pairs(request: Request, family: Family) -> Iterator[str]:
+def _pairs(request: Request, family: FamilyRules) -> Iterator[str]:
     if "toolConfig" not in request and any("toolUse" in b or "toolResult" in b for _, b in blocks_of(request)):
         yield "The toolConfig field must be defined when using toolUse and toolResult content blocks."
     waiting: list[str] = []
@@ -83,7 +83,7 @@ def _pairs(request: Request, family: Family) -> Iterator[str]:
         waiting = [id for id in uses if id not in served]
 
 
-def _results_alone(request: Request, family: Family) -> Iterator[str]:
+def _results_alone(request: Request, family: FamilyRules) -> Iterator[str]:
     if not family.results_alone:
         return
     # The service merges neighbouring messages of one role.
@@ -92,7 +92,7 @@ def _results_alone(request: Request, family: Family) -> Iterator[str]:
             yield "Conversation blocks and tool result blocks cannot be provided in the same turn."
 
 
-def _calls(request: Request, family: Family) -> Iterator[str]:
+def _calls(request: Request, family: FamilyRules) -> Iterator[str]:
     for path, block in blocks_of(request):
         if "toolUse" not in block:
             continue
@@ -106,7 +106,7 @@ def _calls(request: Request, family: Family) -> Iterator[str]:
             yield f"{MODEL}Tool call id was {id} but must be a-z, A-Z, 0-9, with a length of 9."
 
 
-def _results(request: Request, family: Family) -> Iterator[str]:
+def _results(request: Request, family: FamilyRules) -> Iterator[str]:
     for path, block in blocks_of(request):
         if "json" in block and (
             not isinstance(block["json"], dict) or any("" in n or "__type" in n for n in objects_in(block["json"]))

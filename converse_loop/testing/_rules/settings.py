@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from .._families import Family, base_model, family_of
+from .._families import FamilyRules, base_model, family_of
 from .._request import Request
 from .common import MODEL, UNSUPPORTED, model_fields, thinks
 
 
-def model_id(request: Request, family: Family) -> Iterator[str]:
+def model_id(request: Request, family: FamilyRules) -> Iterator[str]:
     model = request["modelId"]
     if base_model(model) == model and family_of(model).profile_only:
         yield (
@@ -22,7 +22,7 @@ def model_id(request: Request, family: Family) -> Iterator[str]:
         yield "The provided service tier is not supported for this model."
 
 
-def _length(request: Request, family: Family) -> Iterator[str]:
+def _length(request: Request, family: FamilyRules) -> Iterator[str]:
     config = request.get("inferenceConfig", {})
     if (limit := family.max_tokens) and config.get("maxTokens", 0) > limit:
         yield (
@@ -33,7 +33,7 @@ def _length(request: Request, family: Family) -> Iterator[str]:
         yield UNSUPPORTED.format("stopSequences")
 
 
-def _thinking(request: Request, family: Family) -> Iterator[str]:
+def _thinking(request: Request, family: FamilyRules) -> Iterator[str]:
     thinking = model_fields(request, "thinking")
     kind = thinking.get("type")
     if kind and family.thinking_types and kind not in family.thinking_types:
@@ -46,7 +46,7 @@ def _thinking(request: Request, family: Family) -> Iterator[str]:
             yield f"{MODEL}`max_tokens` must be greater than `thinking.budget_tokens`."
 
 
-def _effort(request: Request, family: Family) -> Iterator[str]:
+def _effort(request: Request, family: FamilyRules) -> Iterator[str]:
     nova = model_fields(request, "reasoningConfig")
     effort = (
         request.get("outputConfig", {}).get("effort")
@@ -64,7 +64,7 @@ def _effort(request: Request, family: Family) -> Iterator[str]:
                 yield f"`{name}` must be unset when reasoningConfig type is 'enabled' and maxReasoningEffort is 'high'"
 
 
-def _sampling(request: Request, family: Family) -> Iterator[str]:
+def _sampling(request: Request, family: FamilyRules) -> Iterator[str]:
     config = request.get("inferenceConfig", {})
     if family.sampling == "one" and "temperature" in config and "topP" in config:
         yield f"{MODEL}`temperature` and `top_p` cannot both be specified for this model. Please use only one."
@@ -80,4 +80,12 @@ def _sampling(request: Request, family: Family) -> Iterator[str]:
             yield f"{MODEL}`top_p` must be greater than or equal to 0.95 or unset when thinking is enabled."
 
 
-RULES = (model_id, _length, _thinking, _effort, _sampling)
+def _claudes_own_features(request: Request, family: FamilyRules) -> Iterator[str]:
+    fields = model_fields(request)
+    if family.claude and "tool_search_tool" in str(fields.get("tools")):
+        yield f"{MODEL}Tool search is not supported on the Converse API."
+    if family.claude and "compact_" in str(fields.get("context_management")):
+        yield f"{MODEL}Compaction is not supported on the Converse API."
+
+
+RULES = (model_id, _claudes_own_features, _length, _thinking, _effort, _sampling)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from .._families import Family
+from .._families import FamilyRules
 from .._request import Json, Request, members
 from .common import EXTRANEOUS, MODEL, UNSUPPORTED, model_fields, thinks
 
@@ -20,7 +20,7 @@ _EDITOR_NAMES = {
 }
 
 
-def _specs(request: Request, family: Family) -> Iterator[str]:
+def _specs(request: Request, family: FamilyRules) -> Iterator[str]:
     names = set()
     for n, tool in enumerate(request.tools):
         if spec := tool.get("toolSpec"):
@@ -34,7 +34,7 @@ def _specs(request: Request, family: Family) -> Iterator[str]:
         yield "Tool use is not supported in batch inference. Remove toolConfig and try again."
 
 
-def _schema(schema: Any, n: int, family: Family) -> Iterator[str]:
+def _schema(schema: Any, n: int, family: FamilyRules) -> Iterator[str]:
     at = f"toolConfig.tools.{n}.toolSpec.inputSchema"
     if not isinstance(schema, dict) or schema.get("type") != "object":
         yield f"The value at {at}.json.type must be one of the following: object."
@@ -60,7 +60,7 @@ def _is_draft_2020(schema: str) -> bool:
     return bool(Draft202012Validator(Draft202012Validator.META_SCHEMA).is_valid(json.loads(schema)))
 
 
-def _anthropic_tools(request: Request, family: Family) -> Iterator[str]:
+def _anthropic_tools(request: Request, family: FamilyRules) -> Iterator[str]:
     """Anthropic's own tools, such as the text editor, have no place in `toolConfig`."""
     declared = model_fields(request).get("tools", [])
     if declared and family.nova:
@@ -78,7 +78,7 @@ def _anthropic_tools(request: Request, family: Family) -> Iterator[str]:
             yield f"{MODEL}tools: Tool names must be unique."
 
 
-def _choice(request: Request, family: Family) -> Iterator[str]:
+def _choice(request: Request, family: FamilyRules) -> Iterator[str]:
     names = {spec["name"] for spec in members(request.tools, "toolSpec")}
     for kind, choice in request.get("toolConfig", {}).get("toolChoice", {}).items():
         if "tool_choice" in model_fields(request):
@@ -95,7 +95,7 @@ def _choice(request: Request, family: Family) -> Iterator[str]:
             yield f"The tool {choice['name']} at toolConfig.toolChoice.tool is not defined in toolConfig.tools."
 
 
-def _structured(request: Request, family: Family) -> Iterator[str]:
+def _structured(request: Request, family: FamilyRules) -> Iterator[str]:
     """Strict tools and native structured output, which take a subset of JSON Schema."""
     strict = [spec["inputSchema"]["json"] for spec in members(request.tools, "toolSpec") if spec.get("strict")]
     native = []

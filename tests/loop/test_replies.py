@@ -1,0 +1,367 @@
+"""What real models and accounts do: cut and declined replies, silence, markup, and blocks on a whole account."""
+
+import pytest
+from botocore.exceptions import ClientError
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from converse_loop import Loop, chat, document, text_from_message
+from converse_loop._access import fault_of
+from converse_loop.errors import BadReply, SetupError, UsageError
+from converse_loop.events import Overflow, ReasoningDelta, Retry, TextDelta, TurnEnd
+from converse_loop.sessions import SQLiteSessions
+from converse_loop.testing import LocalBedrock, call, delay, error, raw, reasoning, reply
+from tests.helpers import drive, user
+
+from .support import CLAUDE, KIMI, LLAMA, NOVA, PATIENCE, PDF, add, find, invalid, of_type, returning
+
+DEEPSEEK, GPT_OSS, QWEN = "deepseek.v3.2", "openai.gpt-oss-120b-1:0", "qwen.qwen3-32b-v1:0"
+DSML = "<\uff5cDSML\uff5cfunction_calls"
+
+
+@pytest.fixture
+def store():
+    with SQLiteSessions(":memory:") as store:
+        yield store
+
+
+def on_screen(events):
+    """What a reader is left with, who drops a turn's text at a retry."""
+    kept = turn = ""
+    for event in events:
+        if isinstance(event, TextDelta):
+            turn += event.text
+        elif isinstance(event, Retry | TurnEnd):
+            kept, turn = kept + (turn if isinstance(event, TurnEnd) else ""), ""
+    return kept
+
+
+def watched(interface, bedrock, model=CLAUDE, **options):
+    events = []
+    return drive(interface, bedrock.loop(model, on_event=events.append, **options), "Go"), events
+
+
+def cited(text):
+    return {"citationsContent": {"content": [{"text": text}] if text else [], "citations": [{"title": "Pears"}]}}
+
+
+# Silence
+
+
+@pytest.mark.parametrize("interface", ["stream", "astream"])
+@pytest.mark.parametrize("own_client", [True, False])
+def test_a_stream_that_stalls_in_its_text_is_asked_for_again(local_bedrock, interface, own_client):
+    # Each frame comes after this pause, so the first silence in text follows the first word.
+    local_bedrock.script(delay(0, "Pears keep for", between=0.6), "A week.")
+    events = []
+    loop = Loop(client=None if own_client else local_bedrock.client(), stream_idle_timeout=0.3, on_event=events.append)
+    assert drive(interface, loop, "Go").text == on_screen(events) == "A week."
+    assert "stream_idle_timeout" in str(of_type(events, Retry)[0].error)
+
+
+def test_a_stream_that_always_stalls_is_paid_for_three_times(bedrock):
+    bedrock.respond(delay(0, "Pears keep", between=0.2))
+    with pytest.raises(BadReply, match="silent"):
+        watched("stream", bedrock, stream_idle_timeout=0.02)
+    assert len(bedrock.requests) == 3
+
+
+def test_silence_before_a_reply_in_thinking_and_in_a_calls_input_is_waited_for(monkeypatch):
+    def slow_until_the_end(frames, between, wait):
+        for frame in frames:
+            wait(0.3 if b"toolUse" in frame or b"reasoningContent" in frame else 0)
+            yield frame
+
+    monkeypatch.setattr("converse_loop.testing._bedrock._paced", slow_until_the_end)
+    bedrock = LocalBedrock([[reasoning("Hm."), "Adding.", call("add", a=1, b=2)], "3"])
+    assert drive("stream", Loop(client=bedrock.client(), tools=[add], stream_idle_timeout=0.2), "Go").text == "3"
+    assert len(bedrock.requests) == 2
+
+
+def test_a_slow_reader_is_not_taken_for_a_silent_stream(bedrock, release):
+    bedrock.script("One two")
+    with bedrock.loop(stream_idle_timeout=0.2).stream("Go") as stream:
+        for _ in zip(range(1), stream, strict=False):
+            release.wait(0.5)
+        list(stream)
+    assert (stream.result.text, len(bedrock.requests)) == ("One two", 1)
+
+
+def test_after_a_timeout_claude_is_asked_to_stream_a_calls_input(bedrock):
+    bedrock.script(error("ModelTimeoutException", after="I will add."), call("add", a=1, b=2), "3")
+    result, events = watched("stream", bedrock, tools=[add], additionalModelRequestFields={"anthropic_beta": ["mine"]})
+    assert result.text == "3"
+    assert [len(betas) for betas in find(bedrock.requests, "anthropic_beta")] == [1, 2, 2]
+    assert "modelTimeoutException" in str(of_type(events, Retry)[0].error)
+
+
+def test_a_model_that_refuses_that_beta_goes_on_without_it(bedrock):
+    bedrock.script(error("ModelTimeoutException", after="I will add."), invalid("invalid beta flag"), "3")
+    assert watched("stream", bedrock, tools=[add])[0].text == "3"
+    assert not find(bedrock.requests[-1], "anthropic_beta")
+
+
+# A classifier's refusal
+
+
+def declining(reason, *said):
+    return lambda request: reply(*said, stop_reason=reason) if "FLAGGED" in str(request["messages"]) else "Hello."
+
+
+@pytest.mark.parametrize("reason", ["content_filtered", "refusal"])
+@pytest.mark.parametrize("said", [(), ("I can",)], ids=["nothing", "a start"])
+@pytest.mark.parametrize("source", ["prompt", "result"])
+def test_a_declined_turn_does_not_block_later_prompts(bedrock, store, interface, reason, said, source):
+    bedrock.script("Noted.", *[call("fetch")] * (source == "result"))
+    bedrock.respond(declining(reason, *said))
+    events = []
+    loop = bedrock.loop(tools=[returning("FLAGGED")], sessions=store, on_event=events.append)
+    loop.run("My locker is K-41.", session="s")
+    assert not loop.run("Explain FLAGGED." if source == "prompt" else "Fetch it.", session="s").done
+    events.clear()
+
+    assert drive(interface, loop, "Good morning.", session="s").text == on_screen(events) == "Hello."
+
+    assert ["classifier" in event.action for event in of_type(events, Overflow)] == [True]
+    assert "K-41" in str(bedrock.sent())
+    assert "FLAGGED" in str(store.messages("s"))
+    asked = len(bedrock.requests)
+    assert (loop.run("Thanks.", session="s").done, len(bedrock.requests)) == (True, asked + 1)
+
+
+def test_nothing_is_left_out_for_a_new_prompt_that_is_declined_itself(bedrock, store):
+    bedrock.script(error("AccessDeniedException"))
+    bedrock.respond(declining("content_filtered", "I can"))
+    events = []
+    loop = bedrock.loop(sessions=store, on_event=events.append)
+    with pytest.raises(ClientError):
+        loop.run("My locker is K-41.", session="s")
+    assert drive("stream", loop, "Explain FLAGGED.", session="s").stop_reason == "content_filtered"
+    assert (on_screen(events), of_type(events, Overflow)) == ("I can", [])
+    assert loop.run("Good morning.", session="s").done
+    assert "K-41" in str(bedrock.sent())
+
+
+# The account and the settings
+
+BLOCKS = ["Operation not allowed", "data retention mode 'default' is not available", "Words that nobody has seen yet."]
+
+
+@pytest.mark.parametrize("words", BLOCKS)
+def test_a_block_on_the_account_is_not_blamed_on_a_prompt(bedrock, store, words):
+    bedrock.respond(lambda request: invalid(words) if request["modelId"] == CLAUDE else "Hello.")
+    assert bedrock.loop(fallback=[NOVA]).run("Go").model == NOVA
+
+    loop = bedrock.loop(sessions=store)
+    for prompt in ("My order is A-1001.", "Hello?"):
+        with pytest.raises(ClientError) as caught:
+            loop.run(prompt, session="s")
+    assert fault_of(caught.value).kind in ("account", "unexplained")
+    bedrock.respond("Back.")
+    assert loop.run("Where is it?", session="s").done
+    assert "A-1001" in str(bedrock.sent())
+
+
+@pytest.mark.parametrize("words", ["No.", "messages.0.content.0: bad text", "Input is too long."])
+def test_a_trial_alone_rescues_a_session_from_a_refused_prompt(bedrock, store, words):
+    bedrock.respond(lambda request: invalid(words) if "POISON" in str(request["messages"]) else "Hello.")
+    loop = bedrock.loop(sessions=store)
+    loop.run("My order is A-1001.", session="s")
+    with pytest.raises(Exception, match=r"No\.|bad text|does not fit"):
+        loop.run("POISON " * 100, session="s")
+    assert loop.run("Where is it?", session="s").done
+    assert "A-1001" in str(bedrock.sent())
+
+
+@pytest.mark.parametrize(
+    ("code", "words", "kind"),
+    [
+        ("ValidationException", "The PDF is password protected.", "file"),
+        ("ValidationException", "messages.0: text content blocks must be non-empty", "prompt"),
+        ("ValidationException", "Operation not allowed", "account"),
+        ("ValidationException", "The guardrail identifier is invalid.", "unexplained"),
+        ("ThrottlingException", "Too many requests", "throttling"),
+        ("ThrottlingException", "Too many tokens per day", "account"),
+        ("ProvisionedThroughputExceededException", "Exceeded.", "throttling"),
+        ("ServiceUnavailableException", "Down.", "outage"),
+    ],
+)
+def test_a_failure_is_laid_at_the_right_door(code, words, kind):
+    assert fault_of(ClientError({"Error": {"Code": code, "Message": words}}, "Converse")).kind == kind
+
+
+# Markup and text
+
+
+@pytest.mark.parametrize(
+    ("model", "said", "text"),
+    [
+        (DEEPSEEK, f"I will add.\n\n{DSML}", "I will add.\n\n"),
+        (KIMI, "I will add. <|tool_calls_section_begin|> more", "I will add. "),
+        (QWEN, "<think>The margin is ours.</think>\nI will add.<tool_call>", "I will add."),
+        (LLAMA, "<|python_tag|>", ""),
+        (GPT_OSS, "<reasoning>The margin is ours.</reasoning>I will add.", "I will add."),
+    ],
+)
+def test_a_familys_markup_beside_a_call_reaches_nobody(bedrock, interface, model, said, text):
+    bedrock.script([said, call("add", a=1, b=2)], "3")
+    result, events = watched(interface, bedrock, model, tools=[add])
+    assert "".join(delta.text for delta in of_type(events, TextDelta)) == f"{text}3"
+    assert "<" not in str(result.messages)
+    assert ("margin" in said) == any("margin" in delta.text for delta in of_type(events, ReasoningDelta))
+
+
+@pytest.mark.parametrize(
+    ("model", "said", "text"),
+    [
+        (DEEPSEEK, f"It is 3.{DSML}", "It is 3."),
+        (QWEN, "The <tool_call> tag begins a call.", "The <tool_call> tag begins a call."),
+        (KIMI, " <think> It is 3.", "It is 3."),
+    ],
+)
+def test_an_answer_loses_stray_markup_and_keeps_talk_about_it(bedrock, interface, model, said, text):
+    bedrock.script(said)
+    result, events = watched(interface, bedrock, model, tools=[add])
+    assert result.text == on_screen(events) == text
+
+
+@pytest.mark.parametrize("model", [CLAUDE, LLAMA])
+@pytest.mark.parametrize(
+    "written",
+    [
+        '{"name": "add", "arguments": {"a": 7731}}',
+        'Let me add them. {"type": "function", "name": "add", "parameters": {"a": 7731}}',
+        '```json\n[{"tool": "add", "input": {"a": 7731}}]\n```',
+        'I will add.\n<tool_call>\n{"name": "add", "arguments": {"a": 7731}}</tool_call>',
+        '<function_calls><invoke name="add"><parameter name="a">7731</parameter>',
+        "[add(a=7731)]",
+        "add(a=7731, b=2)",
+        "Thought: sum them.\nAction: add\nAction Input: 7731",
+    ],
+)
+def test_a_call_that_is_written_as_text_is_never_streamed(bedrock, model, written):
+    bedrock.script(written, "Done.")
+    result, events = watched("stream", bedrock, model, tools=[add])
+    assert result.text == "Done."
+    assert "7731" not in "".join(delta.text for delta in of_type(events, TextDelta))
+
+
+@pytest.mark.parametrize(
+    "text", ['{"name": "Ann", "age": 7} is she', "See [the list](x) and <b>this</b> now", "add `x` to ```py\ny = 1 + 2"]
+)
+def test_text_that_only_began_like_a_call_flows_on(bedrock, text):
+    bedrock.script(text)
+    _, events = watched("stream", bedrock, tools=[add])
+    assert on_screen(events) == text
+    assert of_type(events, TextDelta)[-1].text.strip() == text.split()[-1]
+
+
+def test_a_cited_sentence_stays_on_one_line(bedrock, interface):
+    bedrock.respond(["You should ", cited("keep pears cool"), ", always", cited(""), ".", "Next."])
+    result, events = watched(interface, bedrock)
+    assert result.text == on_screen(events) == "You should keep pears cool, always.\nNext."
+    assert text_from_message(chat([user("Go")], client=bedrock.client())) == result.text
+
+
+WORDS = ["Pears", " ", "\n", "{", '"name"', "<", "<think>", "</think>", "[", "`", "Act", "<tool_call>", "add", DSML]
+texts = st.lists(st.sampled_from(WORDS), max_size=5).map("".join)
+
+
+@settings(max_examples=150)
+@given(
+    st.sampled_from([CLAUDE, QWEN, DEEPSEEK]),
+    st.lists(texts | texts.map(cited) | st.just(reasoning("Hm.")), max_size=4),
+)
+def test_a_turns_text_is_what_was_streamed(local_bedrock, model, parts):
+    local_bedrock.respond(reply(*parts, stop_reason="max_tokens"))
+    events = []
+    drive("stream", Loop(model, tools=[add], max_tokens=99, on_event=events.append), "Go")
+    assert on_screen(events) == of_type(events, TurnEnd)[0].text
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        '{"reasoningContent":{"reasoningText":{"text":"x","signature":"\\ud83d"}}},{"text":"a"}',
+        '{"toolUse":{"toolUseId":[1],"name":{"a":1},"input":{}}}',
+        '{"toolUse":{"toolUseId":"t","name":"add","input":{"a":' + "[" * 700 + "]" * 700 + "}}}",
+    ],
+    ids=["signature", "id", "depth"],
+)
+def test_an_odd_reply_does_not_end_the_session(bedrock, store, content):
+    bedrock.script(raw(b'{"output":{"message":{"content":[%s]}},"stopReason":"end_turn"}' % content.encode()))
+    bedrock.respond("Fine.")
+    loop = bedrock.loop(tools=[add], sessions=store)
+    assert all(loop.run(prompt, session="s", timeout=PATIENCE).done for prompt in ("One", "Two"))
+
+
+# Facts about families
+
+
+@pytest.mark.parametrize(("region", "named"), [("ap-northeast-1", "'jp.anthropic"), ("ap-south-2", "'in.anthropic")])
+def test_where_the_default_model_would_go_abroad_the_error_names_models_that_stay(region, named):
+    with pytest.raises(SetupError, match=named):
+        Loop(region=region).run("Go")
+
+
+@pytest.mark.parametrize(("model", "file_format"), [(CLAUDE, "pdf"), (NOVA, "pdf"), (NOVA, "docx")])
+def test_a_large_document_reaches_the_models_that_take_it(bedrock, model, file_format):
+    large = document(b"0" * 5_000_000, format=file_format)
+    bedrock.script(call("fetch"), "Read.")
+    assert bedrock.loop(model, tools=[returning(large)]).run(["Read.", large]).done
+    assert len(find(bedrock.sent(), "bytes")) == 2
+
+
+def test_other_models_are_not_sent_a_large_document(bedrock):
+    large = document(PDF + bytes(5_000_000))
+    loop = bedrock.loop(LLAMA, tools=[returning(large)])
+    with pytest.raises(UsageError, match="Claude 4 and later"):
+        loop.run(["Read.", large])
+    bedrock.script(call("fetch"), "It is too large.")
+    assert loop.run("Fetch it.").done
+    assert (len(bedrock.requests), find(bedrock.sent(), "bytes")) == (2, [])
+
+
+@pytest.mark.parametrize(
+    ("model", "thinking", "fields"),
+    [
+        ("us.openai.gpt-5.6-sol", False, {"reasoning": {"effort": "none"}}),
+        (GPT_OSS, False, {"reasoning_effort": "low"}),
+        (QWEN, "low", {"reasoning_config": "low"}),
+        (QWEN, False, {"reasoning_config": "none"}),
+        (DEEPSEEK, True, {"reasoning_effort": "high"}),
+        ("zai.glm-5", "medium", {"reasoning_effort": "high"}),
+        ("us.zai.glm-5.3", "max", {"reasoning_effort": "max"}),
+    ],
+)
+def test_other_families_think_as_they_are_asked_to(bedrock, model, thinking, fields):
+    bedrock.script("Hi.")
+    bedrock.loop(model, thinking=thinking, stop_sequences=["END"]).run("Go")
+    assert bedrock.requests[0]["additionalModelRequestFields"] == fields
+
+
+def test_converses_own_effort_gets_room_too(bedrock):
+    bedrock.respond("Hi.")
+    for options in ({"thinking": "max"}, {"outputConfig": {"effort": "max"}}):
+        bedrock.loop(**options).run("Go")
+    assert find(bedrock.requests, "maxTokens") == [28_672, 28_672]
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"max_token": None}, "Did you mean max_tokens"),
+        ({"system": lambda ctx: "Be brief."}, "system is a string"),
+        ({"stream_idle_timeout": 0}, "stream_idle_timeout"),
+        ({"fallback": [(NOVA, object())]}, "A fallback is"),
+    ],
+)
+def test_a_bad_option_is_named(options, words):
+    with pytest.raises((TypeError, UsageError), match=words):
+        Loop(**options)
+
+
+def test_a_malformed_part_is_named_and_not_quoted(bedrock, store):
+    with pytest.raises(UsageError, match=r"malformed at messages\[0\]") as caught:
+        bedrock.loop(sessions=store).run([{"image": {"format": "png", "source": "secret"}}], session="s")
+    assert "secret" not in str(caught.value)
