@@ -15,7 +15,7 @@ from ._core.report import result_of
 from ._core.rules import Asks, Traits
 from ._loop import Loop, complete, setup_of, start
 from ._messages.media import Content, to_messages
-from ._messages.parts import Message, parts_of, text_of
+from ._messages.parts import Message, is_prompt, parts_of, text_of
 from ._messages.usage import Charge
 from ._options import RunOptions
 from ._result import Result
@@ -54,6 +54,7 @@ __all__ = [
     "erase",
     "fault_of",
     "first_calls",
+    "history",
     "holding",
     "is_written_call",
     "open_database",
@@ -104,6 +105,45 @@ class RunSummary(NamedTuple):
     """Whether a side effect may have happened."""
     charges: tuple[Charge, ...]
     """All that the prompt has cost, through approvals, limits and regenerations."""
+
+
+class StoredMessage(NamedTuple):
+    id: str
+    """Unlike that of any other message that the session has had."""
+    message: Message
+    is_prompt: bool
+    calls: list[tuple[str, str]]
+    """Each call's id, and its outcome or else what it waits for."""
+    label: Mapping[str, Any]
+
+
+class StoredHistory(NamedTuple):
+    result: Result[Any]
+    messages: list[StoredMessage]
+    is_cut_off: bool
+    """Whether the result's text is that of a reply which was interrupted, and so is in no message."""
+    fixed_to: int
+    """The position before which nothing can be taken back."""
+    revision: int
+    """How often something has been taken back."""
+
+
+def history(loop: Loop[Any], session: str, owner: str | None) -> StoredHistory | None:
+    """A session's whole history, or None if there is no such session. This blocks, and takes no lease."""
+    if (result := loop.read(session, owner)) is None or loop.sessions is None:
+        return None
+    state = Records.of_session(loop.sessions, session, owner).load()
+    assert state
+    messages, stored = result.messages, []
+    for position, message in enumerate(messages):
+        following = parts_of(messages[position + 1]) if position + 1 < len(messages) else []
+        calls = []
+        for call in state.calls_of(parts_of(message), position):
+            ended = following[call.number].get("toolResult") if call.number < len(following) else None
+            outcome = "running" if ended is None else "error" if ended.get("status") == "error" else "ok"
+            calls.append((call.id, "pending" if call.id in {each.id for each in result.pending} else outcome))
+        stored.append(StoredMessage(f"{state.generation(position)}-{position}", message, is_prompt(message), calls, {}))
+    return StoredHistory(result, stored, bool(state.run.shown), state.effects_to, len(state.forks))
 
 
 def traits(loop: Loop[Any]) -> LoopTraits:

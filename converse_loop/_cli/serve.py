@@ -14,7 +14,7 @@ from .terminal import Terminal
 HOST = "127.0.0.1"
 USER = "local"
 _OPTIONS_OF_A_LOOP = (
-    *("offline", "model", "system", "max_turns", "max_tokens", "mcp", "token_budget", "cost_budget"),
+    *("offline", "local", "model", "system", "max_turns", "max_tokens", "mcp", "token_budget", "cost_budget"),
     *("store", "cors", "show_details"),
 )
 
@@ -55,4 +55,5 @@ def _app(arguments: Namespace, terminal: Terminal, stack: ExitStack) -> Any:
         can_approve=lambda caller: caller.owner == USER,
         cors=arguments.cors,
         show_details=arguments.show_details,
+        page=True,
     )

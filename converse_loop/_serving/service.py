@@ -70,7 +70,7 @@ class Service:
             raise UsageError("'owner' must be a string.")
         caller = replace(caller, owner=owner or None)
         is_owner = caller.id == caller.owner
-        if (body.get("approvals") not in (None, {}) or not is_owner) and not self._may_approve(caller):
+        if (body.get("approvals") not in (None, {}) or not is_owner) and not self.may_approve(caller):
             raise Refusal(403, _NO_APPROVER)
         if not is_owner and (body.get("prompt") is not None or body.get("attachments") or body.get("regenerate")):
             raise Refusal(403, "Only a session's owner may send a prompt.")
@@ -99,7 +99,7 @@ class Service:
         if not session and loop.sessions is not None:
             options["session"] = _new_session(caller, options["request_id"])
         options["context"], options["metadata"] = caller, self.owners.to_remember(caller, loop)
-        return ViewedRun(AllowedRun(loop, prompt, options, must_exist), self._view(loop, caller))
+        return ViewedRun(AllowedRun(loop, prompt, options, must_exist), self.view(loop, caller))
 
     def _as_approver(self, caller: Caller, session: str, options: RunOptions) -> HttpResponse | ViewedRun:
         """Only the calls that are approved see the approver. The rest of the run is the owner's."""
@@ -107,16 +107,16 @@ class Service:
         loop = self.owners.loop_for(owner)
         if options["approvals"]:
             options["context"] = owner
-            return ViewedRun(AllowedRun(loop, None, options), self._view(loop, caller))
+            return ViewedRun(AllowedRun(loop, None, options), self.view(loop, caller))
         if (result := loop.read(session, options["owner"])) is None:
             raise Refusal(404, NO_SUCH_SESSION)
-        return HttpResponse(200, self._view(loop, caller).reply(result, session))
+        return HttpResponse(200, self.view(loop, caller).reply(result, session))
 
     # Sessions.
 
     def _history(self, caller: Caller, session: str) -> HttpResponse:
         is_owner = caller.id == caller.owner
-        if not (is_owner or self._may_approve(caller)):
+        if not (is_owner or self.may_approve(caller)):
             raise Refusal(403, _NO_APPROVER)
         owner, key = (caller, _owner_key(caller)) if is_owner else self._owner_of(caller, session)
         loop = self.owners.loop_for(owner)
@@ -125,7 +125,7 @@ class Service:
             raise Refusal(404, NO_SUCH_SESSION)
         if not (is_owner or result.pending):
             raise Refusal(403, "An approver may read a history only while a call in it waits for approval.")
-        view = self._view(loop, caller)
+        view = self.view(loop, caller)
         return HttpResponse(200, view.reply(result, session) | {"messages": view.history(result)})
 
     def _delete(self, caller: Caller, session: str) -> HttpResponse:
@@ -152,13 +152,13 @@ class Service:
 
     # Who may do what, and with which loop.
 
-    def _may_approve(self, caller: Caller) -> bool:
+    def may_approve(self, caller: Caller) -> bool:
         with application_code():
             return self.can_approve is not None and self.can_approve(caller) is True
 
     def _is_in_queue_of(self, caller: Caller, info: SessionInfo) -> bool:
         if info.owner is not None:
-            return self._may_approve(replace(caller, owner=info.owner or None))
+            return self.may_approve(replace(caller, owner=info.owner or None))
         # Any other session with no owner was begun by code, and is not HTTP's to reach.
         return bool(_OWNER_UNKNOWN.fullmatch(info.id)) and self._may_approve_unasked(replace(caller, owner=None))
 
@@ -169,14 +169,14 @@ class Service:
     def _may_approve_unasked(self, caller: Caller) -> bool:
         """The caller has not asked to decide for this owner, so the rule may look up what is not there."""
         try:
-            return self._may_approve(caller)
+            return self.may_approve(caller)
         except LookupError:
             return False
 
     def keeps_sessions(self, caller: Caller) -> bool:
         return self.owners.store_seen_by(caller) is not None
 
-    def _view(self, loop: Loop[Any], caller: Caller) -> CallerView:
+    def view(self, loop: Loop[Any], caller: Caller) -> CallerView:
         return CallerView(loop, self.show_details)
 
     def _approvers_store(self, caller: Caller) -> SessionStore:

@@ -61,11 +61,11 @@ class CallerView:
             ended = [part for part in parts_of(messages[-1]) if part.get("toolResult", {}).get("status") != "error"]
             messages = [*messages[:-1], {"role": "user", "content": ended}]
         for message in messages:
-            if parts := self._parts(message):
+            if parts := self.parts(message):
                 shown.append({"role": message["role"], "content": plain(parts)})
         return shown
 
-    def _parts(self, message: Message) -> list[Part]:
+    def parts(self, message: Message) -> list[Part]:
         parts = parts_of(message)
         if self._details:
             return [_without_files(part) for part in parts]

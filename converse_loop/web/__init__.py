@@ -6,7 +6,8 @@ from ..errors import MissingExtra
 try:
     from ._adapter import authorizer
     from ._app import anonymous, make_app
+    from ._page.site import Page
 except ModuleNotFoundError as error:
     raise MissingExtra.named("web") from error
 
-__all__ = ["Caller", "anonymous", "authorizer", "make_app"]
+__all__ = ["Caller", "Page", "anonymous", "authorizer", "make_app"]

@@ -26,13 +26,17 @@ from .._serving.startup import prepare
 from ..errors import UsageError
 from . import _adapter, _ag_ui_input
 from ._ag_ui_events import AgUiEvents
-from ._exchange import Answering, Exchange, OwnEvents
+from ._exchange import Answering, Exchange, OwnEvents, read_body
+from ._page import site, views
+from ._page.events import PageEvents
+from ._page.site import Page
 from ._runs import RunsUnderWay
 
 T = TypeVar("T")
 Principal: TypeAlias = Callable[[Request], str | Caller | Awaitable[str | Caller | None] | None]
 
 _AGENTCORE_SESSION = "x-amzn-bedrock-agentcore-runtime-session-id"
+_VIEWS = views.PREFIX + "{view:path}"
 _PATHS = ("/", "/sessions", "/sessions/{session:path}", "/pending", "/ag-ui", "/invocations")
 
 
@@ -44,6 +48,7 @@ def make_app(
     for_caller: Callable[[Caller], Loop[Any] | Awaitable[Loop[Any]]] | None = None,
     cors: Iterable[str] = (),
     show_details: bool = False,
+    page: bool | Page = False,
     timeout: float | None = 900.0,
     max_runs: int | None = None,
     max_body_bytes: int = MAX_BODY_BYTES,
@@ -58,6 +63,7 @@ def make_app(
         for_caller: The loop for a session's owner, in place of `loop`.
         cors: The origins whose pages may call, such as "https://shop.example".
         show_details: Let callers see reasoning, and tools' arguments and results.
+        page: Serve a page at `/`, to chat, approve and inspect. A `Page` gives it a title and a form to sign in.
         timeout: Seconds that one request's run may take, or None for no limit.
         max_runs: How many runs may be under way. More get 503. By default 400, or as many as the limit on open
             files allows.
@@ -84,6 +90,10 @@ def make_app(
     runs = RunsUnderWay(max_runs)
     front = _Front(service, principal, runs, timeout)
     routes = [Route("/ping", front.ping), *(Route(path, _At(front, path)) for path in _PATHS)]
+    if page:
+        if loop.sessions is None and for_caller is None:
+            raise UsageError("The page needs a store for its chats. Give the loop sessions=SQLiteSessions(path).")
+        routes = [*site.routes(Page() if page is True else page), *routes, Route(_VIEWS, _At(front, _VIEWS))]
     return Starlette(routes=routes, lifespan=runs.lifespan)
 
 
@@ -116,10 +126,13 @@ class _Front:
         try:
             with http.application_code():
                 caller = gateway.identified(await self._principal_of(request), _adapter.request_context(request))
-            data = await _read(request, self._limit_of(asked)) if asked.method == "POST" else b""
+            data = await read_body(request, self._limit_of(asked)) if asked.method == "POST" else b""
             if _may_be_ag_ui(asked) and (given := await run_in_threadpool(_ag_ui_request, asked, data)):
                 answering = replace(answering, dialect=AgUiEvents(given))
                 answer = await run_in_threadpool(self._answer_ag_ui, caller, given)
+            elif asked.path.startswith(views.PREFIX):
+                answering = replace(answering, dialect=PageEvents() if asked.method == "POST" else None)
+                answer = await run_in_threadpool(views.answer, service, asked, caller, data)
             else:
                 answer = await run_in_threadpool(self._answer, asked, caller, data)
             if not isinstance(answer, ViewedRun):
@@ -178,15 +191,6 @@ class _At:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await self._front.serve(self._path.format_map(scope["path_params"]), scope, receive, send)
-
-
-async def _read(request: Request, limit: int) -> bytes:
-    data = bytearray()
-    async for chunk in request.stream():
-        data += chunk
-        if len(data) > limit:
-            raise http.too_large("The body", limit)
-    return bytes(data)
 
 
 def _blocking(function: Callable[[Caller], T | Awaitable[T]]) -> Callable[[Caller], T]:

@@ -10,11 +10,12 @@ from urllib.parse import quote
 
 import anyio
 from starlette import responses
+from starlette.requests import Request
 from starlette.types import Receive, Scope, Send
 
 from .. import AsyncStream, Result, _access
 from .._serving.cors import SESSION_HEADER
-from .._serving.http import HEADERS, HttpResponse
+from .._serving.http import HEADERS, HttpResponse, too_large
 from .._serving.service import ViewedRun
 from ..errors import LimitExceeded
 from ._runs import RunsUnderWay
@@ -170,6 +171,15 @@ class Exchange:
             async with asyncio.timeout(seconds):
                 await self._news.wait()
         return self._news.is_set()
+
+
+async def read_body(request: Request, limit: int) -> bytes:
+    data = bytearray()
+    async for chunk in request.stream():
+        data += chunk
+        if len(data) > limit:
+            raise too_large("The body", limit)
+    return bytes(data)
 
 
 async def _disconnect(receive: Receive) -> None:

@@ -59,5 +59,5 @@ if __name__ == "__main__":
         AWS_ENDPOINT_URL_DYNAMODB=f"http://{HOST}:{moto.get_host_and_port()[1]}",
     )
     site = local_site(LocalBedrock(offline))
-    print(f'Open http://{HOST}:{PORT}/index.html and say "Refund A1". Approve it in another tab, as "staff".')
+    print(f'Open http://{HOST}:{PORT} and say "Refund A1". Approve it in another tab, as "staff".')
     uvicorn.run(site, host=HOST, port=PORT, log_level="warning")

@@ -1,6 +1,6 @@
 AWSTemplateFormatVersion: "2010-09-09"
 Transform: AWS::Serverless-2016-10-31
-Description: The support assistant with a page of its own, streamed through a REST API. Run build.sh first.
+Description: The support assistant with its page, streamed through a REST API. Run build.sh first.
 
 Parameters:
   Geography:
@@ -89,7 +89,7 @@ Resources:
                 type: cognito_user_pools
                 providerARNs: [!GetAtt Users.Arn]
         paths:
-          /index.html:
+          /page/{file}:
             get:
               x-amazon-apigateway-integration:
                 type: aws_proxy
@@ -106,6 +106,13 @@ Resources:
                 timeoutInMillis: 300000
                 uri: !Sub arn:${AWS::Partition}:apigateway:${AWS::Region}:lambda:path/2021-11-15/functions/${Assistant.Arn}/response-streaming-invocations
           /:
+            get:
+              x-amazon-apigateway-integration:
+                type: aws_proxy
+                httpMethod: POST
+                responseTransferMode: STREAM
+                timeoutInMillis: 300000
+                uri: !Sub arn:${AWS::Partition}:apigateway:${AWS::Region}:lambda:path/2021-11-15/functions/${Assistant.Arn}/response-streaming-invocations
             post:
               security: [{SignedIn: []}]
               x-amazon-apigateway-integration:
@@ -176,7 +183,7 @@ Resources:
 
 Outputs:
   Page:
-    Value: !Sub https://${Api}.execute-api.${AWS::Region}.${AWS::URLSuffix}/live/index.html
+    Value: !Sub https://${Api}.execute-api.${AWS::Region}.${AWS::URLSuffix}/live/
   UserPoolId:
     Value: !Ref Users
   ClientId:

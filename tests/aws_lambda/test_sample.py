@@ -142,11 +142,12 @@ def test_authentication_is_on_for_every_route(template):
 def test_the_streaming_template_streams_and_leaves_only_the_page_and_its_sign_in_open(template):
     plain, streaming = template["Resources"], load("streaming.yaml")["Resources"]
     function, paths = streaming["Assistant"]["Properties"], streaming["Api"]["Properties"]["DefinitionBody"]["paths"]
-    operations = {path: operation for path, methods in paths.items() for operation in methods.values()}
+    operations = {(method, path): each for path, methods in paths.items() for method, each in methods.items()}
 
     assert {path for path, operation in operations.items() if "security" not in operation} == {
-        "/index.html",
-        "/sign-in",
+        ("get", "/"),
+        ("get", "/page/{file}"),
+        ("post", "/sign-in"),
     }
     assert {each["x-amazon-apigateway-integration"]["responseTransferMode"] for each in operations.values()} == {
         "STREAM"
@@ -215,7 +216,7 @@ def test_the_build_has_bytecode_that_is_used_whatever_the_files_times(build, tmp
     done, dist = build("python{}.{}".format(*sys.version_info)), tmp_path / "support" / "dist"
     assert (done.returncode, "[web]" in done.stdout, "manylinux2014_aarch64" in done.stdout) == (0, True, True)
     assert {path.name.partition(".")[0] for path in dist.glob("__pycache__/*")} == {"app", "web", "library"}
-    assert os.access(dist / "run.sh", os.X_OK) and (dist / "index.html").exists()
+    assert os.access(dist / "run.sh", os.X_OK)
     (dist / "library.py").write_text('print("compiled again")')
     assert subprocess.check_output([sys.executable, "-c", "import library"], cwd=dist, text=True) == "built\n"
 

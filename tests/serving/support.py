@@ -106,11 +106,11 @@ class Client(Front):
 
 
 class Server(Client):
-    def __init__(self, app):
-        self._socket = socket.create_server(("127.0.0.1", 0))
+    def __init__(self, app, port=0, **config):
+        self._socket = socket.create_server(("127.0.0.1", port))
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         super().__init__(self._socket.getsockname()[1])
-        self._server = uvicorn.Server(uvicorn.Config(app, log_config=None, access_log=False))
+        self._server = uvicorn.Server(uvicorn.Config(app, log_config=None, access_log=False, **config))
         self._thread = threading.Thread(target=self._server.run, args=([self._socket],), daemon=True)
 
     def __enter__(self):

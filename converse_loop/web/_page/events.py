@@ -1,0 +1,48 @@
+"""A run in the page's events: text as HTML, and calls in words."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from .._exchange import OwnEvents
+from .markdown import to_html
+from .wording import call_entry
+
+_GROWTH = 1.06
+"""A reply is rendered again when it has grown by this factor, so the work is in proportion to its length."""
+
+
+class PageEvents(OwnEvents):
+    """A `draft` has the HTML of the reply so far, and each `text_delta` after it has plain text to add."""
+
+    def __init__(self) -> None:
+        self._text, self._rendered = "", 0
+
+    def event(self, event: Mapping[str, Any]) -> str:
+        match event["type"]:
+            case "text_delta":
+                self._text += event["text"]
+                return self._draft() if len(self._text) >= self._rendered * _GROWTH else super().event(event)
+            case "turn_end":
+                self._text = event["text"]
+                return (self._draft() if self._text else "") + self._end_draft("turn_end")
+            case "retry":
+                return self._end_draft("retry")
+            case "tool_call" | "tool_result":
+                entry = call_entry({"outcome": "running", **event})
+                return super().event({"type": "call", "id": event["id"], "entry": entry})
+            case "tool_progress" | "error":
+                return super().event(event)
+        return ""
+
+    def reply(self, reply: Mapping[str, Any]) -> str:
+        outcomes = {call["id"]: call["outcome"] for call in reply.get("calls", ())}
+        return super().event({"type": "result", "stop_reason": reply["stop_reason"], "outcomes": outcomes})
+
+    def _draft(self) -> str:
+        self._rendered = len(self._text)
+        space = " " if self._text[-1:].isspace() else ""  # Rendering drops it, and the next word needs it.
+        return super().event({"type": "draft", "html": to_html(self._text), "tail": space})
+
+    def _end_draft(self, why: str) -> str:
+        self._text, self._rendered = "", 0
+        return super().event({"type": why})

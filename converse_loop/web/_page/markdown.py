@@ -1,0 +1,42 @@
+"""A model's Markdown as HTML that runs nothing and loads nothing."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from markdown_it import MarkdownIt
+from markdown_it.common.utils import escapeHtml
+from markdown_it.renderer import RendererHTML
+from markdown_it.token import Token
+
+MAX_CHARS = 100_000
+"""A longer text is shown as it is, so that no answer can keep the server busy."""
+
+
+class _Renderer(RendererHTML):
+    def link_open(self, tokens: Sequence[Token], at: int, *rest: Any) -> str:
+        tokens[at].attrs.update(target="_blank", rel="noopener noreferrer")
+        return self.renderToken(tokens, at, *rest)
+
+    def image(self, tokens: Sequence[Token], at: int, *rest: Any) -> str:
+        """Loading an image would send its address, and whatever the model put in that, to another site."""
+        return escapeHtml(f"[Image: {tokens[at].content}]" if tokens[at].content else "[Image]")
+
+    def td_open(self, tokens: Sequence[Token], at: int, *rest: Any) -> str:
+        """The page's policy allows no style attribute, so a column's alignment becomes a class."""
+        if style := tokens[at].attrs.pop("style", None):
+            tokens[at].attrs["class"] = str(style).removeprefix("text-align:")
+        return self.renderToken(tokens, at, *rest)
+
+    th_open = td_open
+
+
+class _Markdown(MarkdownIt):
+    def validateLink(self, url: str) -> bool:
+        return url.lower().startswith(("https://", "http://", "mailto:"))
+
+
+_MARKDOWN = _Markdown("js-default", {"html": False, "breaks": True}, renderer_cls=_Renderer)
+
+
+def to_html(text: str) -> str:
+    return f"<pre>{escapeHtml(text)}</pre>" if len(text) > MAX_CHARS else str(_MARKDOWN.render(text))

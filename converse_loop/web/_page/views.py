@@ -1,0 +1,108 @@
+"""What the page draws. Each view puts in words what the service lets this caller see, and no more."""
+
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from typing import Any
+
+from ..._serving.body import parse_body
+from ..._serving.caller import Caller
+from ..._serving.http import NO_SUCH_SESSION, HttpRequest, HttpResponse, Refusal
+from ..._serving.service import MAX_PAGE, Service, ViewedRun
+from ...errors import UsageError
+from .._transcript import Prompt, Transcript, own_transcript
+from .markdown import to_html
+from .wording import call_entry, title_of, worded
+
+PREFIX = "/view/"
+_stored_html = lru_cache(1024)(to_html)
+"""A chat that waits is read again every few seconds."""
+
+
+def answer(service: Service, asked: HttpRequest, caller: Caller, data: bytes) -> HttpResponse | ViewedRun:
+    match asked.method, asked.path.removeprefix(PREFIX).split("/", 1):
+        case "POST", ["run"]:
+            return service.post(caller, parse_body(data, service.sizes), names_session=True)
+        case "GET", ["me"]:
+            return HttpResponse(200, _me(service, caller))
+        case "GET", ["queue"]:
+            return HttpResponse(200, _queue(service, caller))
+        case "GET", ["chats", session]:
+            return HttpResponse(200, _chat(service, caller, session))
+        case "GET", ["turns", session] if service.show_details:
+            return HttpResponse(200, _turns(service, caller, session))
+    raise Refusal(404, "There is no such view.")
+
+
+def _me(service: Service, caller: Caller) -> dict[str, Any]:
+    try:
+        is_approver = bool(_pending(service, caller, 1))
+    except (Refusal, UsageError):  # The caller may not approve, or the store cannot list.
+        is_approver = False
+    return {
+        "id": caller.id,
+        "is_approver": is_approver,
+        "shows_details": service.show_details,
+        "max_attachment_bytes": service.sizes.attachments,
+    }
+
+
+def _pending(service: Service, caller: Caller, limit: int) -> Mapping[str, Any]:
+    response = service.answer(HttpRequest("GET", "/pending", {"limit": str(limit)}, {}), caller, b"")
+    assert isinstance(response, HttpResponse) and response.body
+    return response.body
+
+
+def _queue(service: Service, caller: Caller) -> dict[str, Any]:
+    """The oldest request comes first."""
+    found = _pending(service, caller, MAX_PAGE)
+    calls = [
+        call_entry(call) | {"owner": info["owner"], "session": info["id"], "chat": info["title"], "at": info["updated"]}
+        for info in reversed(found["sessions"])
+        for call in info["pending"]
+    ]
+    return {"calls": calls, "has_more": found["next"] is not None}
+
+
+def _chat(service: Service, caller: Caller, session: str) -> dict[str, Any]:
+    if (transcript := own_transcript(service, caller, session)) is None:
+        raise Refusal(404, NO_SUCH_SESSION)
+    reply = transcript.reply
+    return {
+        "entries": list(_entries(transcript)),
+        "stop_reason": reply["stop_reason"],
+        "done": reply["done"],
+        "pending": list(map(call_entry, reply["pending"])),
+        "may_approve": bool(reply["pending"]) and service.may_approve(caller),
+        "questions": [_question(call) for call in reply.get("waiting", ()) if call["ask_user"]],
+    }
+
+
+def _entries(transcript: Transcript) -> Iterator[dict[str, Any]]:
+    for said in transcript.messages:
+        if isinstance(said, Prompt):
+            yield {"kind": "user", "text": said.text, "files": said.files}
+            continue
+        if said.reasoning:
+            yield {"kind": "reasoning", "text": said.reasoning}
+        if said.output is not None:
+            yield {"kind": "output", "value": worded(said.output)}
+        elif said.text:
+            yield {"kind": "answer", "html": _stored_html(said.text), "sources": said.sources}
+        yield from map(call_entry, said.calls)
+
+
+def _question(call: Mapping[str, Any]) -> dict[str, Any]:
+    """`data` is the question, or a dict with a "question" and perhaps "choices". Anything else is shown as it is."""
+    data = call.get("data")
+    rest: dict[str, Any] = dict(data) if isinstance(data, dict) else {"about": data}
+    if isinstance(data, str):
+        rest = {"question": data}
+    text = rest.pop("question") if isinstance(rest.get("question"), str) else title_of(call["name"])
+    has_choices = isinstance(rest.get("choices"), list) and all(isinstance(each, str) for each in rest["choices"])
+    choices = rest.pop("choices") if has_choices else []
+    about = worded(rest) if rest and data is not None else None
+    return {"id": call["id"], "html": to_html(text), "choices": choices, "about": about}
+
+
+def _turns(service: Service, caller: Caller, session: str) -> dict[str, Any]:
+    return {"turns": []}

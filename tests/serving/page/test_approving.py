@@ -1,0 +1,115 @@
+"""The approvers' queue, and what a customer sees of it, in a real browser."""
+
+import runpy
+import sys
+import threading
+
+import pytest
+from selenium.webdriver import ActionChains
+
+from converse_loop.testing import LocalBedrock, call, error, offline
+from tests.helpers import ROOT
+
+from .browser import PATIENCE, Tab
+
+SAMPLE = ROOT / "samples" / "support"
+PLACES = (
+    "return [...document.querySelectorAll('#requests > li')].map(row => JSON.stringify(row.getBoundingClientRect()))"
+)
+
+
+def row(number):
+    return f"#requests > li:nth-child({number})"
+
+
+@pytest.mark.parametrize("pause", ["none", "until the first is done"])
+def test_a_double_click_approves_one_refund_and_no_row_moves(site, visit, pause):
+    site.asks("ann", "Refund A1")
+    site.asks("bob", "Refund B2")
+    staff = visit("staff").open_queue(2)
+    places, approve = staff.run(PLACES), staff.button("Approve", row(1))
+    if pause == "none":
+        ActionChains(staff.browser).double_click(approve).perform()
+    else:
+        ActionChains(staff.browser).click(approve).perform()
+        staff.see("Approved, and done", row(1))
+        site.asks("cy", "Refund C3")
+        staff.find(row(3))  # So the queue has been read again.
+        ActionChains(staff.browser).click().perform()
+    staff.see("Approved, and done", row(1))
+    assert (site.refunds, staff.run(PLACES)[:2], staff.texts(f"{row(2)} .outcome")) == (["A1"], places, [""])
+
+
+def test_a_row_stays_where_it_is_while_others_come_and_go(site, visit):
+    site.asks("ann", "Refund A1")
+    site.asks("bob", "Refund B2")
+    staff = visit("staff").open_queue(2)
+    places = staff.run(PLACES)
+    ActionChains(staff.browser).move_to_element(staff.button("Approve", row(2))).perform()
+    site.asks("ann", "Never mind")
+    for number in range(6):
+        site.asks(f"user-{number}", "Refund C3")
+    staff.find(row(8))
+    staff.see("No longer waiting", row(1))
+    assert staff.run(PLACES)[:2] == places
+    ActionChains(staff.browser).click().perform()
+    staff.see("Approved, and done", row(2))
+    assert site.refunds == ["B2"]
+    staff.press("Clear decided")
+    staff.until(lambda: len(staff.texts("#requests > li")) == 6)
+
+
+def test_an_approver_is_told_the_calls_own_outcome(site, visit):
+    site.asks("ann", "Refund BAD")
+    site.asks("bob", "Refund B2")
+    staff = visit("staff").open_queue(2)
+    staff.press("Approve", row(1))
+    staff.see("Approved, but it failed", row(1))
+
+    site.server.wait_until_idle()
+    site.bedrock.script(error("AccessDeniedException"))
+    staff.press("Approve", row(2))
+    staff.see("Approved, and done", row(2))
+    site.server.wait_until_idle()
+    assert site.loop.read("chat", "bob").stop_reason == "error"
+    assert (staff.texts(".decision"), site.refunds) == (["Approved, but it failed", "Approved, and done"], ["B2"])
+
+
+@pytest.mark.parametrize(
+    ("order", "shown"), [(1234567890123456789, "1234567890123456789"), ("A\u202e1 <b>", "A<U+202E>1 <b>")]
+)
+def test_an_approver_sees_exactly_what_the_tool_will_get(site, visit, order, shown):
+    site.bedrock.script(call("refund_order", order_id=order))
+    ann = visit("ann")
+    ann.say("Go")
+    ann.until(lambda: ann.texts(".approval dd") == [shown])
+    staff = visit("staff").open_queue(1)
+    assert staff.texts("#requests :is(h2, dt, dd)") == ["Refund order", "Order ID", shown]
+
+
+def test_the_customers_page_finishes_an_answer_that_failed_after_the_approval(site, visit):
+    failed = threading.Event()
+    site.bedrock.script(call("refund_order", order_id="A1"), lambda _: failed.set() or error("AccessDeniedException"))
+    ann = visit("ann")
+    ann.say("Refund A1")
+    ann.find(".approval")
+    visit("staff").open_queue(1).press("Approve", row(1))
+    assert failed.wait(PATIENCE)
+    ann.see("Refunded A1.")
+    assert site.refunds == ["A1"]
+
+
+def test_the_sample_has_the_page(browser, dynamodb, serve, monkeypatch):
+    dynamodb.delete_table(TableName="sessions")
+    monkeypatch.syspath_prepend(SAMPLE)
+    for name in ("ORDERS_TABLE", "SESSIONS_TABLE"):
+        monkeypatch.setenv(name, "")
+    server = serve(runpy.run_path(str(SAMPLE / "local.py"))["local_site"](LocalBedrock(offline)))
+    try:
+        ann = Tab(browser, server.url, "ann")
+        ann.say("Refund A1")
+        ann.find(".approval")
+        Tab(browser, server.url, "staff").open_queue(1).press("Approve", row(1))
+        ann.see("Order A1 is refunded")
+    finally:
+        del sys.modules["app"], sys.modules["web"]

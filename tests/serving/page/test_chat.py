@@ -1,0 +1,274 @@
+"""Chatting, in a real browser."""
+
+import threading
+
+import pytest
+from selenium.webdriver import ActionChains
+from selenium.webdriver.common.keys import Keys
+from starlette.applications import Starlette
+from starlette.routing import Mount
+
+from converse_loop.testing import delay, error
+from converse_loop.web import anonymous
+from tests.sessions.support import texts
+
+from ..test_requests import PNG
+from .browser import PATIENCE, Site, Tab
+
+MARKUP = "<img src=x onerror=\"document.title='ran'\"><script>document.title='ran'</script><b>&amp;</b>"
+ENDLESS = delay(0, "Once upon a time " * 3000, between=0.05)
+FROM_END = "const s = document.querySelector('#scroller'); return s.scrollHeight - s.scrollTop - s.clientHeight"
+
+
+def prompts(site, owner="ann"):
+    (info,) = site.loop.sessions.list(owner=owner)
+    return texts(site.loop.sessions.messages(info.id, owner))
+
+
+def test_a_call_is_seen_at_work_under_a_name_for_people(site, visit):
+    site.may_look.clear()
+    ann = visit("ann")
+    ann.say("Find A1")
+    ann.see("Look up order Working…")
+    assert ann.texts(".working") == ["Working"]
+    site.may_look.set()
+    ann.wait_until_answered()
+    assert (ann.texts()[:2], ann.texts(".working")) == (["Find A1", "Look up order Done"], [])
+    assert "look_up_order" not in ann.browser.page_source
+
+
+def test_there_is_a_sign_of_waiting_before_the_first_word(site, visit):
+    go_on = threading.Event()
+    site.bedrock.script(lambda request: go_on.wait(PATIENCE) and "Here.")
+    ann = visit("ann")
+    ann.say("Hello")
+    ann.find(".working")
+    go_on.set()
+    ann.see("Here.")
+
+
+def test_text_shows_while_it_streams_and_a_retry_takes_it_back(site, visit):
+    go_on = threading.Event()
+    broken = delay(0, error("ThrottlingException", after="**Wrong** " * 100), between=0.02)
+    site.bedrock.script(broken, lambda request: go_on.wait(PATIENCE) and "Right.")
+    ann = visit("ann")
+    ann.run(
+        "new MutationObserver(() => window.sawBold ||= Boolean(log.querySelector('strong')))"
+        ".observe(log, {childList: true, subtree: true})"
+    )
+    ann.say("Hello")
+    ann.until(lambda: ann.run("return window.sawBold") and ann.texts() == ["Hello"])
+    go_on.set()
+    ann.wait_until_answered()
+    assert ann.texts() == ["Hello", "Right."]
+
+
+def test_markdown_is_rendered_and_nothing_in_it_runs_or_loads(site, visit):
+    site.bedrock.script(
+        f"**Bold** {MARKUP}\n\n![chart]({site.url}/leak?secret) [safe](https://example.com) [bad](javascript:alert(1))"
+        "\n\n| a |\n|--:|\n| 1 |\n\n```\n<i>code</i>\n```"
+    )
+    ann = visit("ann")
+    ann.say(MARKUP)
+    ann.wait_until_answered()
+    assert (ann.texts("#log strong"), ann.texts("#log td.right")) == (["Bold"], ["1"])
+    assert (ann.texts("#log pre"), ann.texts(".user")) == (["<i>code</i>"], [MARKUP])
+    assert ann.run("return [...log.querySelectorAll('a')].map(a => a.href)") == ["https://example.com/"]
+    assert ann.run("return document.querySelectorAll('#app :is(img, script, b)').length") == 0
+    loaded = ann.run("return performance.getEntriesByType('resource').map(each => each.name)")
+    assert (all(url.startswith(site.url) and "leak" not in url for url in loaded), ann.browser.title) == (
+        True,
+        "Support",
+    )
+
+
+def test_several_lines_are_kept_whether_pasted_or_typed(site, visit):
+    ann = visit("ann")
+    ann.find("#prompt").click()
+    ann.browser.execute_cdp_cmd("Input.insertText", {"text": "one\n  two"})
+    ann.find("#prompt").send_keys(Keys.SHIFT, Keys.ENTER, Keys.NULL)
+    ann.say("three")
+    ann.wait_until_answered()
+    assert ann.texts(".user") == prompts(site) == ["one\n  two\nthree"]
+
+
+def test_a_reload_in_the_middle_of_an_answer_keeps_the_user_the_chat_and_the_draft(site, visit):
+    site.bedrock.script(ENDLESS, "The end.")
+    ann = visit("ann")
+    ann.say("A story")
+    ann.see("Once upon")
+    ann.find("#prompt").send_keys("And then")
+    ann.browser.refresh()
+    ann.wait_until_answered()
+    assert (ann.texts(), ann.draft, prompts(site)) == (["A story", "The end."], "And then", ["A story"])
+
+
+def test_an_answer_goes_on_after_a_restart_of_the_server(site, visit):
+    site.bedrock.script(ENDLESS, "The end.")
+    ann = visit("ann")
+    ann.say("A story")
+    ann.see("Once upon")
+    site.stop()
+    ann.find("#offline")
+    site.start()
+    ann.wait_until_answered()
+    assert (ann.texts(), ann.texts("#offline, .problem")) == (["A story", "The end."], [])
+
+
+def test_a_message_to_a_server_that_is_down_is_marked_kept_and_sent_once(site, visit):
+    ann = visit("ann")
+    site.stop()
+    ann.say("Are you there?")
+    ann.see("Not sent. The server cannot be reached.")
+    assert (ann.texts(), ann.texts(".unsent .user")) == ([], ["Are you there?"])
+
+    site.start()
+    ann.browser.refresh()
+    ann.press("Send again")
+    ann.wait_until_answered()
+    assert (prompts(site), ann.texts(".unsent, .problem, #offline")) == (["Are you there?"], [])
+
+
+def test_a_message_that_is_refused_goes_back_into_the_box_with_its_file(site, visit, tmp_path):
+    (tmp_path / "tool.exe").write_bytes(b"MZ")
+    (tmp_path / "photo.png").write_bytes(PNG)
+    (tmp_path / "notes.txt").write_text("Three quinces.")
+    (tmp_path / "film.txt").write_bytes(bytes(5_000_000))
+    ann = visit("ann")
+    picker = ann.browser.find_element("id", "picker")
+    picker.send_keys("\n".join(map(str, sorted(tmp_path.glob("*.[etp][xn]*")))))
+    ann.see("“film.txt” is too large", "#composer-note")
+    ann.say("Look")
+    ann.see("Not sent. The attachment 'tool.exe' cannot be read.")
+
+    ann.press("Edit")
+    ann.find("[aria-label='Remove tool.exe']").click()
+    ann.press("Send", "#composer")
+    ann.wait_until_answered()
+    sent = {kind: value for part in site.bedrock.requests[0]["messages"][0]["content"] for kind, value in part.items()}
+    assert (sent["image"]["source"]["bytes"], sent["document"]["source"]["bytes"]) == (PNG, b"Three quinces.")
+    assert (ann.texts(".user p"), len(ann.texts(".user li"))) == (["Look"], 2)
+
+
+def test_an_error_goes_away_once_the_answer_has_come(site, visit):
+    site.bedrock.script(error("AccessDeniedException"))
+    ann = visit("ann")
+    ann.say("Hello")
+    ann.see("The answer failed.")
+    assert len(site.bedrock.requests) == 1
+    ann.press("Try again")
+    ann.wait_until_answered()
+    assert (ann.texts(), ann.texts(".problem")) == (["Hello", "Heard: Hello"], [])
+
+
+def test_chats_are_listed_switched_and_deleted_and_one_that_is_left_goes_on(site, visit):
+    site.may_look.clear()
+    ann = visit("ann")
+    ann.say("Find A1")
+    ann.see("Working…")
+    ann.press("New chat")
+    ann.see("How can I help?")
+    ann.say("Second")
+    ann.wait_until_answered()
+    site.may_look.set()
+    ann.until(lambda: sorted(ann.texts("#chats a")) == ["Find A1", "Second"])
+    ann.press("Find A1")
+    ann.see("lamp")
+
+    ann.press("Delete")
+    ann.press("Delete", "dialog")
+    ann.until(lambda: ann.texts("#chats a") == ["Second"] and ann.texts() == [])
+    assert prompts(site) == ["Second"]
+
+
+def test_an_expired_sign_in_loses_nothing(site, visit):
+    ann = visit("ann")
+    ann.say("One")
+    ann.wait_until_answered()
+    site.tokens.clear()
+    ann.say("Two")
+    ann.see("Your sign-in has expired", "dialog")
+    ann.sign_in("ann", "wrong")
+    ann.see("The name or the password is wrong.", "dialog")
+    ann.sign_in("ann")
+    ann.until(lambda: not ann.texts("dialog"))
+    ann.press("Send again")
+    ann.see("Heard: Two")
+    assert prompts(site) == ["One", "Two"]
+
+
+@pytest.mark.parametrize("how", ["signing out", "expiry"])
+def test_the_next_user_of_a_tab_sees_nothing_of_the_last(site, visit, how):
+    tab = visit("ann")
+    tab.say("A secret")
+    tab.wait_until_answered()
+    tab.find("#prompt").send_keys("Another secret")
+    if how == "expiry":
+        site.tokens.clear()
+        tab.press("Regenerate")
+    else:
+        tab.press("Sign out")
+        tab.find("dialog")
+        assert tab.run("return sessionStorage.length") == 0
+    tab.sign_in("bob")
+    tab.see("bob", "#user")
+    assert ("secret" in tab.browser.page_source + tab.run("return JSON.stringify(sessionStorage)"), tab.draft) == (
+        False,
+        "",
+    )
+
+
+def test_without_details_the_page_offers_none(visit):
+    ann = visit("ann")
+    ann.say("Find A1")
+    ann.wait_until_answered()
+    assert (ann.button("Details"), ann.texts(".call summary")) == (None, [])
+
+
+def test_a_phone_has_room_for_everything_and_enter_makes_a_new_line(site, visit):
+    site.bedrock.script("x" * 300 + "\n\n```\n" + "code " * 80 + "\n```\n\n" + "|cell" * 30 + "|\n" + "|-" * 30 + "|")
+    ann = visit("ann")
+    screen = {"width": 360, "height": 640, "deviceScaleFactor": 1, "mobile": True}
+    ann.browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
+    ann.browser.execute_cdp_cmd("Emulation.setTouchEmulationEnabled", {"enabled": True})
+    ann.until(lambda: ann.run("return matchMedia('(pointer: coarse)').matches"))
+    ann.find("#prompt").send_keys("y" * 100, Keys.ENTER, "z")
+    ann.press("Send", "#composer")
+    ann.wait_until_answered()
+    assert prompts(site) == ["y" * 100 + "\nz"]
+    assert ann.run("return [document.documentElement.scrollWidth, scroller.scrollWidth]") == [360, 360]
+    assert ann.run("return send.getBoundingClientRect().bottom") <= 640 and not ann.texts("#sidebar")
+    ann.press("Chats")
+    ann.press("New chat")
+    ann.until(lambda: ann.texts() == [] and not ann.texts("#sidebar"))
+
+
+def test_the_keyboard_alone_can_chat_and_approve(site, visit):
+    def tab_to(label):
+        for _ in range(20):
+            if staff.browser.switch_to.active_element.text == label:
+                return ActionChains(staff.browser).send_keys(Keys.ENTER).perform()
+            ActionChains(staff.browser).key_down(Keys.SHIFT).send_keys(Keys.TAB).key_up(Keys.SHIFT).perform()
+        pytest.fail(f"Tab does not reach {label}.")
+
+    staff = visit("staff")
+    ActionChains(staff.browser).send_keys("Refund A1", Keys.ENTER).perform()
+    staff.until(lambda: staff.button("Approve", ".approval"))
+    tab_to("Approve")
+    staff.wait_until_answered()
+    assert (site.refunds, staff.run("return document.activeElement.id")) == (["A1"], "scroller")
+
+
+def test_a_mounted_page_with_no_sign_in_keeps_its_chats_in_the_browser(memory, browser):
+    site = Site(memory, principal=anonymous, page=True)
+    site.start(Starlette(routes=[Mount("/help", site.app())]))
+    try:
+        visitor = Tab(browser, f"{site.url}/help")
+        visitor.say("Hello")
+        visitor.wait_until_answered()
+        later = Tab(browser, f"{site.url}/help/")
+        later.press("Hello")
+        later.see("Heard: Hello")
+        assert later.button("Sign out") is None
+    finally:
+        site.stop()
