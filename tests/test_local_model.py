@@ -39,8 +39,8 @@ def test_the_courses_loop(options):
 
     messages = []
     add_user_message(messages, "What is the weather in Oslo?")
-    for _ in range(4):
-        reply = chat(messages, tools=[get_weather], **options)
+    for choice in ("auto", "auto", "none"):  # A weak model may go on calling for ever.
+        reply = chat(messages, tools=[get_weather], tool_choice=choice, **options)
         add_assistant_message(messages, reply["parts"])
         if reply["stop_reason"] != "tool_use":
             break
