@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 from ..errors import MissingExtra, SetupError
 
@@ -27,6 +27,19 @@ class Charge(TypedDict):
     tier: str
     """Converse's `serviceTier`, or "batch" for a record of a batch job."""
     tokens: dict[str, int]
+
+
+class ModelCall(NamedTuple):
+    """One request that was sent, and what became of it."""
+
+    at: float
+    seconds: float
+    params: Mapping[str, Any]
+    charge: Charge | None
+    """None if it is not billed."""
+    stop_reason: str | None
+    """None unless it was answered."""
+    error: str | None
 
 
 def input_tokens(usage: Mapping[str, Any]) -> int:

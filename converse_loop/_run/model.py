@@ -4,9 +4,10 @@ A call makes four stops. `Model` decides what to try, `Target` builds the reques
 `read_reply` reads the answer.
 """
 
+import time
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Future
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -23,7 +24,7 @@ from .._bedrock.wire.reply import DECLINED, read_reply
 from .._bedrock.wire.stream import ReplyStream
 from .._messages.parts import Message, Reply, log, text_pieces
 from .._messages.tokens import estimated_tokens
-from .._messages.usage import Charge, charge
+from .._messages.usage import Charge, ModelCall, charge
 from ..errors import BadReply
 from ..events import Event, Overflow, ReasoningDelta, Retry, TextDelta
 from .tracing import NO_SPAN, Span
@@ -34,6 +35,7 @@ __all__ = ["Gate", "Model", "ModelTurn", "Question"]
 T = TypeVar("T")
 
 FIRST_DELAY = 0.25
+_ERROR_CHARS = 500
 _MAY_IMPROVE = ("max_tokens", *DECLINED)
 
 
@@ -50,6 +52,7 @@ class _InFlight:
     def __init__(self, model: str, request: ModelRequest, paid: Charge | None = None) -> None:
         self.model, self.request, self.charge = model, request, paid
         self.stream: ReplyStream | None = None
+        self.stop_reason: str | None = None
 
     def billed(self) -> Charge:
         """An estimate, unless Bedrock has said."""
@@ -76,12 +79,22 @@ class Gate(Protocol):
 
 
 class Model:
-    """The routes to a model, for one run. It stays with whichever last answered."""
+    """The routes to a model, for one run. It stays with whichever last answered.
+
+    `on_call` is told of each request that was sent, once it has ended in any way.
+    """
 
     def __init__(
-        self, routes: list[Route], scheduler: Scheduler, *, stream: bool = False, gate: Gate | None = None
+        self,
+        routes: list[Route],
+        scheduler: Scheduler,
+        *,
+        stream: bool = False,
+        gate: Gate | None = None,
+        on_call: Callable[[ModelCall], None] | None = None,
     ) -> None:
         self._routes, self._scheduler, self._stream, self._gate = routes, scheduler, stream, gate
+        self._on_call = on_call
         self._targets: dict[int, Target] = {}
         self._begun: set[int] = set()
         self._current = self._last_answered = 0
@@ -160,8 +173,8 @@ class Model:
                 if raised is not self._failure:  # The deadline, or the consumer's own error.
                     raise
                 error, call, self._in_flight = raised, self._in_flight, None
-            if call and call.stream and call.stream.has_content:
-                self._discarded.append(call.billed())
+            if call and call.charge:
+                self._discarded.append(call.charge)
             self._scheduler.require()
             if experiment and (yield from self._adapt(experiment, error)):
                 continue
@@ -213,24 +226,43 @@ class Model:
         admitted = self._gate.admit(target, request) if self._gate else nullcontext([])
         attributes = _span_attributes(request) if parent.is_recorded else {}
         with admitted as charges, parent.child("chat", target.model, attributes) as span:
-            span.set_content("input.messages", request.params.get("messages", []))
+            span.set_request(request.params)
             self._scheduler.require()
             call = self._in_flight = _InFlight(target.base_model, request)
-            trip = RoundTrip()
-            send = self._watched(self._send, target, request, trip, span)
-            response = yield from self._scheduler.attempt(send, partial(_abandon, trip))
-            if isinstance(response, ReplyStream):
-                call.stream = response
-                response = yield from self._read(response, None if experiment.has_reply else request)
-            reply = read_reply(response, target.model, family=request.plan.family, prefill=request.prefill)
-            tier = reply["metadata"].get("serviceTier", {}).get("type", "default")
-            call.charge = charge(target.base_model, reply["usage"], tier)
+            with self._accounting(call):
+                trip = RoundTrip()
+                send = self._watched(self._send, target, request, trip, span)
+                response = yield from self._scheduler.attempt(send, partial(_abandon, trip))
+                if isinstance(response, ReplyStream):
+                    call.stream = response
+                    response = yield from self._read(response, None if experiment.has_reply else request)
+                reply = read_reply(response, target.model, family=request.plan.family, prefill=request.prefill)
+                tier = reply["metadata"].get("serviceTier", {}).get("type", "default")
+                call.charge = charge(target.base_model, reply["usage"], tier)
+                call.stop_reason = reply["stop_reason"]
             charges.append(call.charge)
             span.set_usage(reply["usage"], reply["stop_reason"])
             span.set_content("output.messages", [{"role": "assistant", "content": reply["parts"]}])
         if call.stream:
             yield from call.stream.text.rest(reply)
         return _Try(request, reply, call.charge)
+
+    @contextmanager
+    def _accounting(self, call: _InFlight) -> Iterator[None]:
+        """Settle what a request is billed, however it ends. A failure is billed only if some of a reply had come."""
+        at, began, problem = time.time(), time.monotonic(), None
+        try:
+            yield
+        except BaseException as error:
+            has_failed = error is self._failure
+            if not has_failed or (call.stream and call.stream.has_content):
+                call.charge = call.billed()
+            problem = _in_words(error) if has_failed else "Interrupted"
+            raise
+        finally:
+            if self._on_call:
+                seconds = time.monotonic() - began
+                self._on_call(ModelCall(at, seconds, call.request.params, call.charge, call.stop_reason, problem))
 
     def _accept(self, target: Target, best: _Try, *, is_shown: bool) -> Steps[None]:
         request = best.request
@@ -299,6 +331,14 @@ class Model:
             if not left_behind:
                 stream.close()
         return (yield from self._scheduler.finish(self._watched(stream.response)))
+
+
+def _in_words(error: Any) -> str:
+    """Only Bedrock's own message is kept. Ours may quote a garbled reply, which `after_reply` never saw."""
+    code = code_of(error)
+    is_bedrocks = hasattr(error, "operation_name") and not code.isdigit()
+    message = error.response.get("Error", {}).get("Message") if is_bedrocks else None
+    return f"{code}: {message[:_ERROR_CHARS]}" if message else code
 
 
 def _span_attributes(request: ModelRequest) -> dict[str, Any]:
