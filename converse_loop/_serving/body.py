@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .. import Approve, Deny
-from .._messages.media import DOCUMENT_FORMATS, MAX_BYTES, document, image, sniff
+from .._messages.media import DOCUMENT_FORMATS, MAX_BYTES, document, image, max_bytes, sniff
 from .._messages.parts import Part
 from ..errors import UsageError
 from .http import Refusal, too_large
@@ -140,9 +140,10 @@ def _is_attachment(item: Any) -> bool:
 
 
 def _part(name: str, data: bytes) -> Part:
-    kind = "document" if sniff(data) in (None, "pdf") else "image"
-    if len(data) > MAX_BYTES[kind]:
-        raise too_large(f"The {kind} {name!r}", MAX_BYTES[kind])
+    found = sniff(data)
+    kind = "document" if found in (None, "pdf") else "image"
+    if len(data) > (limit := max_bytes(kind, found or name.rpartition(".")[2].lower())):
+        raise too_large(f"The {kind} {name!r}", limit)
     try:
         return document(data, name=name) if kind == "document" else image(data)
     except UsageError:

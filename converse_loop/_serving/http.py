@@ -1,5 +1,6 @@
 """Requests and responses in no framework's terms, and what a failure looks like to a stranger."""
 
+import errno
 import json
 import logging
 from collections.abc import Iterator, Mapping
@@ -78,7 +79,8 @@ def failure(error: Exception, session: str | None = None) -> HttpResponse:
             500, {"error": "Another run took the session over. What was done stands.", "session": session}
         )
     body = {"error": "The request failed.", "session": session}
-    if _access.fault_of(error).kind in ("throttling", "outage"):
+    is_out_of_descriptors = isinstance(error, OSError) and error.errno == errno.EMFILE
+    if is_out_of_descriptors or _access.fault_of(error).kind in ("throttling", "outage"):
         return HttpResponse(503, body, RETRY_SOON)
     return HttpResponse(500, body)
 

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Awaitable, Callable, Iterable
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any, TypeAlias, TypeVar
 
@@ -124,17 +125,18 @@ class _Front:
         if asked.method == "POST" and "text/event-stream" in asked.headers.get("accept", ""):
             answering = replace(answering, dialect=OwnEvents())
         try:
-            with http.application_code():
-                caller = gateway.identified(await self._principal_of(request), _adapter.request_context(request))
-            data = await read_body(request, self._limit_of(asked)) if asked.method == "POST" else b""
-            if _may_be_ag_ui(asked) and (given := await run_in_threadpool(_ag_ui_request, asked, data)):
-                answering = replace(answering, dialect=AgUiEvents(given))
-                answer = await run_in_threadpool(self._answer_ag_ui, caller, given)
-            elif asked.path.startswith(views.PREFIX):
-                answering = replace(answering, dialect=PageEvents() if asked.method == "POST" else None)
-                answer = await run_in_threadpool(views.answer, service, asked, caller, data)
-            else:
-                answer = await run_in_threadpool(self._answer, asked, caller, data)
+            with self._runs.considering() if _may_ask_for_a_run(asked) else nullcontext():
+                with http.application_code():
+                    caller = gateway.identified(await self._principal_of(request), _adapter.request_context(request))
+                data = await read_body(request, self._limit_of(asked)) if asked.method == "POST" else b""
+                if _may_be_ag_ui(asked) and (given := await run_in_threadpool(_ag_ui_request, asked, data)):
+                    answering = replace(answering, dialect=AgUiEvents(given))
+                    answer = await run_in_threadpool(self._answer_ag_ui, caller, given)
+                elif asked.path.startswith(views.PREFIX):
+                    answering = replace(answering, dialect=PageEvents() if asked.method == "POST" else None)
+                    answer = await run_in_threadpool(views.answer, service, asked, caller, data)
+                else:
+                    answer = await run_in_threadpool(self._answer, asked, caller, data)
             if not isinstance(answer, ViewedRun):
                 return answering.whole(answer)
             self._runs.require_room()
@@ -168,6 +170,10 @@ class _Front:
                 body["session"] = asked.headers[_AGENTCORE_SESSION]
                 return service.post(caller, body, names_session=True)
         return service.answer(asked, caller, data)
+
+
+def _may_ask_for_a_run(asked: http.HttpRequest) -> bool:
+    return asked.method == "POST" and not asked.path.startswith("/sessions/")
 
 
 def _is_from_agentcore(asked: http.HttpRequest) -> bool:

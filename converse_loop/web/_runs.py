@@ -3,8 +3,8 @@
 import asyncio
 import sys
 import time
-from collections.abc import AsyncIterator, Coroutine
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Coroutine, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from typing import Any, TypeVar
 
 from .._serving.http import RETRY_SOON, Refusal
@@ -14,6 +14,7 @@ T = TypeVar("T")
 MAX_RUNS = 400  # One core keeps up with about 450 streams.
 _DESCRIPTORS_OF_A_RUN = 3  # For its client, the model and the store.
 _SPARE_DESCRIPTORS = 100
+_CONSIDERED_WHEN_FULL = 32  # Requests, of which one may be a stop.
 
 
 class RunsUnderWay:
@@ -22,12 +23,23 @@ class RunsUnderWay:
     def __init__(self, limit: int | None) -> None:
         self._limit = limit or _runs_that_fit()
         self._tasks: set[asyncio.Task[Any]] = set()
+        self._considered = 0
         self._last_ended = time.time()
+
+    @contextmanager
+    def considering(self) -> Iterator[None]:
+        """While a request that may ask for a run is read. A flood is refused unread, before it holds descriptors."""
+        if len(self._tasks) + self._considered >= self._limit + _CONSIDERED_WHEN_FULL:
+            raise _full()
+        self._considered += 1
+        try:
+            yield
+        finally:
+            self._considered -= 1
 
     def require_room(self) -> None:
         if len(self._tasks) >= self._limit:
-            # A connection that is kept open would cost a descriptor too.
-            raise Refusal(503, "The server is full. Nothing ran.", RETRY_SOON | {"Connection": "close"})
+            raise _full()
 
     def start(self, run: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         task = asyncio.create_task(run)
@@ -53,6 +65,11 @@ class RunsUnderWay:
             task.cancel()
         if self._tasks:
             await asyncio.wait(self._tasks)
+
+
+def _full() -> Refusal:
+    """A connection that was kept open would cost a descriptor too."""
+    return Refusal(503, "The server is full. Nothing ran.", RETRY_SOON | {"Connection": "close"})
 
 
 def _runs_that_fit() -> int:

@@ -131,7 +131,7 @@ def soak(streams, store, set_variable):
 
     with bank.bedrock.serve() as url:
         set_variable("AWS_ENDPOINT_URL_BEDROCK_RUNTIME", url)
-        with Server(make_app(bank.loop, principal=lambda request: "ann")) as server:
+        with Server(make_app(bank.loop, principal=lambda request: "ann", max_runs=2 * streams)) as server:
             endings = asyncio.run(crowd(server.port, streams, seen))
             seen["threads at the end"] = len(our_threads())
             faults = {"runs": not settles(lambda: server.get("/ping")["status"] == "Healthy")}

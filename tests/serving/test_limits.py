@@ -6,8 +6,10 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 
 import pytest
+from botocore.exceptions import ClientError
 
 from converse_loop import Loop
 from converse_loop.errors import UsageError
@@ -15,7 +17,7 @@ from converse_loop.sessions import SQLiteSessions
 from converse_loop.web import _runs, anonymous, make_app
 from tests.sessions.support import Shop
 
-from .support import AppFront, Client, signed_in, wait_for
+from .support import AppFront, Client, Stream, signed_in, wait_for
 from .test_streaming import ENDLESS, app_of
 
 
@@ -52,10 +54,46 @@ def test_past_max_runs_a_run_gets_503_and_other_requests_are_served(serve, memor
     assert server.post({"prompt": "Hi"})["done"]
 
 
+def test_a_flood_is_refused_before_anyone_is_asked_who_sent_it(serve, memory):
+    asked, go_on = [], threading.Event()
+
+    def principal(request):
+        asked.append(request)
+        go_on.wait(60)
+
+    server = serve(make_app(Shop(memory).loop, principal=principal, max_runs=1))
+    held = [server.connect("POST", "/", "{}", {}) for _ in range(33)]
+    wait_for(lambda: len(asked) == 33)
+    assert (server.post({"prompt": "Hi"}).status, len(asked)) == (503, 33)
+    go_on.set()
+    for connection in held:
+        with Stream(connection) as refused:
+            assert refused.status == 403
+
+
 @pytest.mark.parametrize(("files", "runs"), [(64, 1), (1024, 308), (65_536, 400)])
 def test_by_default_the_runs_fit_the_limit_on_open_files(monkeypatch, files, runs):
     monkeypatch.setattr(pytest.importorskip("resource"), "getrlimit", lambda _: (files, files))
     assert _runs._runs_that_fit() == runs
+
+
+@pytest.mark.parametrize(
+    ("code", "reason", "status"),
+    [
+        ("ProvisionedThroughputExceededException", None, 503),
+        ("RequestLimitExceeded", None, 503),
+        ("TransactionCanceledException", "ThrottlingError", 503),
+        ("TransactionCanceledException", "ValidationError", 500),
+    ],
+)
+def test_a_throttled_table_gives_503(front, memory, monkeypatch, code, reason, status):
+    def refuse(*_):
+        reasons = {"CancellationReasons": [{"Code": "None"}, {"Code": reason}]} if reason else {}
+        raise ClientError({"Error": {"Code": code}, **reasons}, "TransactWriteItems")
+
+    monkeypatch.setattr(memory, "write", refuse)
+    reply = front(Shop(memory).loop).post({"prompt": "Hi"})
+    assert (reply.status, "retry-after" in reply.headers) == (status, status == 503)
 
 
 SERVER = """

@@ -1,6 +1,11 @@
-"""A small round of tests/benchmarks/stream_soak.py."""
+"""Small rounds of the soaks in tests/benchmarks."""
+
+import sys
+
+import pytest
 
 from converse_loop._run import threads
+from tests.benchmarks import mcp_soak
 from tests.benchmarks.stream_soak import soak
 
 
@@ -9,3 +14,15 @@ def test_clients_that_leave_at_random_leave_nothing_torn_repeated_or_held(memory
     seen, faults = soak(30, memory, monkeypatch.setenv)
     assert not any(faults.values()), faults
     assert seen["left at tool_call"] and seen["left at text_delta"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_killed_mcp_servers_cause_no_false_unknown(tmp_path, monkeypatch):
+    seen, faults, _ = mcp_soak.soak(8, tmp_path, monkeypatch.setenv, kill_every=1)
+    assert not any(faults.values()), faults
+    assert seen["kills"] and seen["calls"]["ok"]
+
+
+def test_an_unknown_outcome_that_no_kill_met_is_judged_false():
+    calls = [["http-1", 0, 2, "unknown"], ["http-2", 3, 4, "unknown"], ["stdio-3", 0, 2, "unknown"]]
+    assert mcp_soak.judge(calls, [("http", 1, 1.1)], {})["false unknowns"] == 2
