@@ -66,7 +66,7 @@ def client(server, number, is_over):
     chance, endings = random.Random(number), Counter()
     for count in itertools.count():
         if is_over.wait(chance.uniform(0, 2)):
-            return endings
+            break
         body = {"prompt": f"{chance.choice(KINDS)}-{number}-{count}"}
         if (way := chance.choice(("whole", "streamed", "leaves"))) == "whole":
             reply = server.post(body)
@@ -74,6 +74,7 @@ def client(server, number, is_over):
             with server.stream(body) as stream:
                 reply = stream.until("tool_call") if way == "leaves" else list(stream)[-1]
         endings["left" if way == "leaves" else "answered" if reply.get("done") else "unanswered"] += 1
+    return endings
 
 
 def killer(banks, every, is_over):
@@ -81,11 +82,12 @@ def killer(banks, every, is_over):
     chance, kills = random.Random(0), []
     for kind in itertools.cycle(KINDS):
         if is_over.wait(chance.uniform(0.5, 1.5) * every):
-            return kills
+            break
         began = time.monotonic()
         banks[kind].kill()
         kills.append((kind, began, time.monotonic()))
         banks[kind].start()
+    return kills
 
 
 def sample():
