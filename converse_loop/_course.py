@@ -5,13 +5,14 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Unpack
 
-from ._core import bare, calling
+from ._core import bare, progress
 from ._core.report import result_of
 from ._core.rules import Limits
 from ._core.state import State
 from ._core.steps import Stop, next_step
-from ._loop import Loop
+from ._loop import Loop, for_the_course
 from ._messages.media import Content, to_messages, to_parts
+from ._messages.outcomes import NOBODY_TO_ASK
 from ._messages.parts import BlockedParts, Message, Part, Reply, append_reply, parts_of, stopped_by, text_of
 from ._options import ChatOptions, ConversationOptions, System
 from ._result import Result
@@ -27,8 +28,6 @@ from ._tools.toolbox import TOOLS, Toolbox, Tools
 from .errors import BadCall, UsageError
 from .events import Event, TurnEnd
 from .sessions._records import Records
-
-_NOBODY_TO_ASK = "There was nobody to ask."
 
 
 class Conversation(list[Message]):
@@ -126,7 +125,7 @@ def run_tools(
     state = bare.for_reply(State(os.urandom(8).hex()), content, stopped_by(content) or said or "tool_use")
     if not state.calls:
         return []
-    setup = Setup([], _toolbox(tools), Limits(max_tool_calls=None), error_details=error_details)
+    setup = Setup([], _toolbox(tools), Limits(max_tool_calls=None), error_details=error_details, all_repeatable=True)
     keeper = Keeper(state, Records(), Scheduler())
     try:
         block_on(_answer_calls(setup, keeper))
@@ -141,9 +140,9 @@ def _answer_calls(setup: Setup, keeper: Keeper) -> Steps[None]:
     while keeper.state.reply:
         match next_step(keeper.state, setup.rules):
             case Stop("approval"):
-                keeper.state = calling.deny_waiting(keeper.state, _NOBODY_TO_ASK)
+                keeper.state = progress.deny_waiting(keeper.state, NOBODY_TO_ASK)
             case Stop():
-                keeper.state = calling.leave_reply(keeper.state)
+                keeper.state = progress.leave_reply(keeper.state)
             case step:
                 yield from runner.take(step)
 
@@ -175,7 +174,7 @@ def run_conversation(
     run: Any = {name: given.pop(name) for name in ("approvals", "timeout", "context") if name in given}
     loop = Loop(tools=TOOLS if tools is None else tools, max_turns=max_turns, on_event=on_event, **given)
     try:
-        result = loop.run(messages, **run)
+        result = for_the_course(loop).run(messages, **run)
     except BaseException as error:
         if (so_far := getattr(error, "result", None)) and so_far.messages:
             messages[:] = so_far.messages

@@ -6,14 +6,14 @@ import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Any, Generic, TypeVar, Unpack, overload
 
+from ._core.children import UNANSWERED
 from ._messages.json import digest
 from ._messages.media import Content
 from ._options import LoopOptions, ReplaceOptions, RunOptions
 from ._result import Result
 from ._run.arguments import RunArguments
-from ._run.run import BatchRow, Run, read_result
-from ._run.runner import UNANSWERED
-from ._run.setup import CHILD, Setup
+from ._run.run import BatchRow, Run, read_result, stop_session
+from ._run.setup import CHILD, Approver, Setup
 from ._run.waiting import block_on
 from ._streams import AsyncStream, Stream
 from ._tools.context import ToolContext
@@ -33,6 +33,7 @@ class Loop(Generic[T]):
 
     It is immutable, so one loop can serve every thread and every warm invocation. Making one touches no network.
     `output` is any type that pydantic can validate, and makes `result.output` a value of that type.
+    `LoopOptions` has the other arguments.
     """
 
     __slots__ = ("_given", "_setup")
@@ -98,23 +99,35 @@ class Loop(Generic[T]):
             raise UsageError(_NEEDS_STORE)
         return read_result(self._setup, session, owner)
 
+    def stop(self, session: str, owner: str | None = None) -> bool:
+        """End a session's run, from any process, or else its waits. True if there was either.
+
+        No side effect starts after this has returned, and one under way is finished. The stop reason is `stopped`.
+        """
+        if self._setup.sessions is None:
+            raise UsageError(_NEEDS_STORE)
+        return stop_session(self._setup, session, owner)
+
     def as_tool(self, name: str, description: str) -> Callable[..., str]:
         """This loop as a tool of another, with one parameter, `prompt`. Each call is a conversation of its own.
 
         Its usage counts in the other's result and budgets, and it shares the other's deadline, context and session.
-        A call of its own that needs approval pauses the other.
+        A call of its own that needs approval or is deferred pauses the other. Children that only read run at once.
         """
 
         def ask(prompt: str, ctx: ToolContext[Any] = _NO_CONTEXT) -> str:
-            result = self.run(prompt, context=ctx.context, timeout=ctx.time_left)
+            result = self.run(prompt, context=ctx.context, owner=ctx.owner, timeout=ctx.time_left)
             if not result.done:
                 raise ToolError(UNANSWERED.format(reason=result.stop_reason))
             return result.text
 
-        setattr(ask, CHILD, self._setup)
-        traits = self._setup.rules.tools.values()
-        read_only, idempotent = all(each.read_only for each in traits), all(each.idempotent for each in traits)
-        return tool(ask, name=name, description=description, read_only=read_only, idempotent=idempotent)
+        setattr(ask, CHILD, (self._setup, ask))
+        return tool(ask, name=name, description=description, read_only=not self._setup.side_effects)
+
+
+def for_the_course(loop: Loop[T]) -> Loop[T]:
+    loop._setup = dataclasses.replace(loop._setup, all_repeatable=True)  # noqa: SLF001
+    return loop
 
 
 def setup_of(loop: Loop[Any]) -> Setup:
@@ -129,10 +142,12 @@ def start(
     stream: bool = False,
     row: BatchRow | None = None,
     must_exist: bool = False,
+    by_user: bool = False,
+    approver: Approver | None = None,
 ) -> Run:
     """A run that has not begun."""
     check_names(options, RunOptions.__annotations__)
-    given = RunArguments(input, must_exist=must_exist, **options)
+    given = RunArguments(input, must_exist=must_exist, by_user=by_user, approver=approver, **options)
     if (given.session or given.request_id) and loop.sessions is None:
         raise UsageError(_NEEDS_STORE)
     if given.request_id and not given.session:

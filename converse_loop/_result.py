@@ -3,14 +3,53 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Literal, TypeAlias, TypeVar
 
 from ._messages import usage as _usage
 from ._messages.json import plain
 from ._messages.parts import FINISHED, Message
-from .events import ToolCall
+from .events import Outcome, ToolCall, WaitingCall
 
 T = TypeVar("T")
+StopReason: TypeAlias = Literal[
+    # Converse's.
+    "end_turn",
+    "stop_sequence",
+    "max_tokens",
+    "guardrail_intervened",
+    "content_filtered",
+    "malformed_model_output",
+    "malformed_tool_use",
+    "model_context_window_exceeded",
+    # A limit's.
+    "max_turns",
+    "max_tool_calls",
+    "token_budget",
+    "cost_budget",
+    "invalid_output",
+    "context_overflow",
+    # The loop's.
+    "approval",
+    "waiting",
+    "queued",
+    "stopped",
+    "no_answer",
+    "deadline",
+    "interrupted",
+    "superseded",
+    "running",
+    "error",
+]
+
+
+@dataclass(frozen=True, slots=True)
+class EndedCall(ToolCall):
+    """A call, and how it ended. `content` is what the model was sent."""
+
+    outcome: Outcome
+    content: list[dict[str, Any]]
+    by: str | None = None
+    """Who approved or denied it, if the decision said so."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,27 +58,42 @@ class Result(Generic[T]):
 
     text: str
     """The last reply's text or, if a stream was interrupted, as much of it as had been shown."""
-    stop_reason: str
-    """The model's, a limit's, or `approval`, `deadline`, `interrupted`, `superseded`, `running` or `error`."""
+    stop_reason: StopReason
+    """The model's, a limit's or the loop's. One that Converse adds later is passed on as it is."""
     output: T
     """The typed answer. It is None unless the loop has an `output` type and `done` is true."""
     pending: list[ToolCall]
     """Calls that wait for approval."""
     unknown: list[ToolCall]
     """Calls that started and have no result: their side effect may or may not have happened."""
+    waiting: list[WaitingCall]
+    """Deferred calls that wait for a result."""
+    withdrawn: list[ToolCall]
+    """Calls that were in the approvers' queue, and that this prompt or stop took out of it. They did not run."""
+    citations: list[dict[str, Any]]
+    """Those of the run's replies and of its children's answers, in Converse's form."""
+    metadata: dict[str, Any]
+    """What the session's runs were last given as `metadata`."""
     _charges: list[_usage.Charge] = field(repr=False)
     _history: list[Message] | Callable[[], list[Message]] = field(repr=False)
+    _calls: list[EndedCall] | Callable[[], list[EndedCall]] = field(repr=False)
 
     @cached_property
     def messages(self) -> list[Message]:
         """The whole history. It can always be continued. A summarised session's is read when first asked for."""
         return self._history() if callable(self._history) else self._history
 
+    @cached_property
+    def calls(self) -> list[EndedCall]:
+        """The calls that ended in this run, children's included. A stored run's are read when first asked for."""
+        return self._calls() if callable(self._calls) else self._calls
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Result) and self.__getstate__() == other.__getstate__()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {item.name: getattr(self, item.name) for item in fields(self)} | {"_history": self.messages}
+        read = {"_history": self.messages, "_calls": self.calls}
+        return {item.name: getattr(self, item.name) for item in fields(self)} | read
 
     @property
     def model(self) -> str | None:
@@ -68,8 +122,15 @@ class Result(Generic[T]):
             "stop_reason": self.stop_reason,
             "done": self.done,
             "session": session,
-            "pending": plain(self.pending),
-            "unknown": plain(self.unknown),
+            "pending": list(map(_brief, self.pending)),
+            "unknown": list(map(_brief, self.unknown)),
+            "waiting": [_brief(call) | {"data": plain(call.data), "ask_user": call.ask_user} for call in self.waiting],
+            "withdrawn": list(map(_brief, self.withdrawn)),
+            "citations": plain(self.citations),
             "usage": self.usage,
             "output": plain(self.output),
         }
+
+
+def _brief(call: ToolCall) -> dict[str, Any]:
+    return {"id": call.id, "name": call.name, "input": plain(call.input)}

@@ -1,11 +1,12 @@
 """A run's events, for a consumer that takes them as they happen."""
 
+import weakref
 from collections.abc import AsyncIterator, Iterator
 from typing import Generic, Self, TypeVar, cast
 
 from ._result import Result
 from ._run.run import Run
-from ._run.threads import collector
+from ._run.threads import hand_off
 from ._run.waiting import drive, drive_async
 from .events import Event
 
@@ -31,8 +32,10 @@ class Stream(_Stream[T]):
 
     def __init__(self, run: Run) -> None:
         super().__init__(run)
-        collector.watch()
         self._events = drive(run.steps(), run.listener)
+        # The garbage collector can drop a stream in the middle of anything, with any lock held.
+        self._if_dropped = weakref.finalize(self, hand_off, self._events.close)
+        self._if_dropped.atexit = False
 
     def open(self) -> None:
         """Take the session now, and not with the first event, to hear of SessionBusy or a bad request sooner."""
@@ -42,15 +45,17 @@ class Stream(_Stream[T]):
 
     def __iter__(self) -> Iterator[Event]:
         self.open()
-        return cast(Iterator[Event], self._events)
+        return self
 
     def __next__(self) -> Event:
-        return next(iter(self))
+        self.open()
+        return cast(Event, next(self._events))
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        self._if_dropped.detach()
         self._events.close()
         self._attach_result(error)
 
@@ -60,7 +65,6 @@ class AsyncStream(_Stream[T]):
 
     def __init__(self, run: Run) -> None:
         super().__init__(run)
-        collector.watch()
         self._events = drive_async(run.steps(), run.scheduler, run.listener)
 
     async def open(self) -> None:

@@ -1,14 +1,11 @@
 """What a run reports as it goes, to a stream's consumer and to `on_event`."""
 
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, ClassVar, Literal, Self, TypeAlias
+from typing import Any, ClassVar, Self, TypeAlias
 
 from ._aws.clients import code_of
 from ._messages.json import plain
-
-Outcome: TypeAlias = Literal[
-    "ok", "error", "invalid", "refused", "denied", "unknown", "not_run", "repeated", "deferred"
-]
+from ._messages.outcomes import Outcome as Outcome
 
 
 class _Event:

@@ -2,14 +2,15 @@
 
 from collections.abc import Mapping
 
+from .._messages.outcomes import NEW_MESSAGE
 from .._messages.parts import Part, parts_of, reply_end, stopped_by
 from ..errors import StaleApproval, UsageError
-from . import history
-from .calling import Prepared, add_prepared, leave_reply
-from .calls import NEW_MESSAGE, OpenReply
-from .opening import Request, decide, not_waiting, regenerate
+from . import deciding, history
+from .calls import OpenReply
+from .opening import Request, begin_deciding, not_waiting, regenerate
+from .progress import Prepared, add_prepared, leave_reply
 from .rules import Asks, Rules
-from .state import Run, State, with_calls
+from .state import RunState, State, with_calls, with_run
 
 
 def adopt(state: State, request: Request, rules: Rules, *, may_be_empty: bool = False) -> State:
@@ -28,14 +29,15 @@ def adopt(state: State, request: Request, rules: Rules, *, may_be_empty: bool = 
     answered = any("toolResult" in part for message in messages[end:] for part in parts_of(message))
     calls = () if answered or stopped_by(parts) else state.calls_of(parts, end - 1)
     if all(rules.traits(call.name).asks is Asks.NEVER for call in calls):
-        return state._replace(messages=messages)
+        return as_given(state, request)
     reply = OpenReply("tool_use", calls, is_prepared=False)
-    return state._replace(messages=messages[:end], reply=reply, run=Run(reply_at=end - 1))
+    state = state._replace(messages=messages[:end], reply=reply, run=RunState(began_at=end, reply_at=end - 1))
+    return history.with_deeds(state, rules)
 
 
 def as_given(state: State, request: Request) -> State:
     """The bare history, with no reply open."""
-    return state._replace(messages=request.prompt, reply=None, run=Run())
+    return state._replace(messages=request.prompt, reply=None, run=RunState(began_at=len(request.prompt) + 1), deeds=())
 
 
 def with_pause(state: State, request: Request, prepared: Mapping[int, Prepared], rules: Rules) -> State:
@@ -49,19 +51,21 @@ def with_pause(state: State, request: Request, prepared: Mapping[int, Prepared],
 
 def open_history(state: State, request: Request, rules: Rules) -> State:
     if prompt := request.prompt[len(state.messages) :]:
-        state = leave_reply(state, NEW_MESSAGE)
-        state = state._replace(messages=[*state.messages, *prompt], run=Run())
-    if request.regenerate:
-        state = regenerate(state, request, rules).state._replace(forks=())  # Its nonce is new, so its ids are too.
+        state = leave_reply(with_run(state, withdrawn=tuple(state.pending), reply_at=None), NEW_MESSAGE)
+        state = state._replace(messages=[*state.messages, *prompt], deeds=())
+    if not state.reply:
+        state = history.with_deeds(state, rules)
+    if request.regenerate:  # Its nonce is new, so its ids are too.
+        state = regenerate(state, request._replace(prompt=[]), rules).state._replace(forks=(), closed=())
     elif request.decisions:
         state = _decide_bare(state, request)
     memory = state.memory._replace(has_cut_result=history.has_cut_result(state.messages))
-    return state._replace(barred=history.unknown_since_prompt(state), memory=memory)
+    return state._replace(memory=memory)
 
 
 def tie_ids_to_inputs(state: State) -> State:
     """With no store, `before_tool` decides again after a pause. An approval must fit only what the approver saw."""
-    changed = [call for call in state.calls if call.waits and not call.inner_pending and call.input != call.asked]
+    changed = [call for call in state.calls if call.waits and call.input != call.asked]
     position = len(state.messages) - 1
     return with_calls(
         state,
@@ -79,7 +83,7 @@ def _decide_bare(state: State, request: Request) -> State:
             raise StaleApproval(not_waiting(call_id))
     if len(request.decisions) < len(waiting):  # A part could not be remembered, so all are asked for again.
         return state
-    return decide(state, request, request.decisions)
+    return deciding.apply(begin_deciding(state, request.now), request.decisions, {})
 
 
 def for_reply(state: State, parts: list[Part], stop_reason: str) -> State:

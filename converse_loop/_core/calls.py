@@ -1,22 +1,15 @@
 """A call, from the model's asking for it to its result, and the reply that holds it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from enum import StrEnum
 from typing import Any, NamedTuple
 
 from .._messages.json import digest, plain
+from .._messages.outcomes import SUCCESSES, Outcome
 from .._messages.parts import DECIDED_BY, Part, result_part
 from .._messages.usage import Charge
-from ..events import Outcome, ToolCall
+from ..events import ToolCall, WaitingCall
 from .rules import UNDECLARED, Traits
-
-NOT_RUN = "Not run:"
-UNKNOWN = (
-    "Interrupted, outcome unknown: this call started, and may or may not have taken effect. "
-    "Do not repeat it without checking."
-)
-DENIED = f"{NOT_RUN} approval was denied."
-NEW_MESSAGE = "The user sent a new message instead."
 
 
 class Stage(StrEnum):
@@ -25,7 +18,9 @@ class Stage(StrEnum):
     PREPARED = "prepared"
     """Final: validated, passed through `before_tool` and judged for approval."""
     STARTED = "started"
-    """It may have taken effect. A read-only call skips this stage."""
+    """It may have taken effect. A read-only call skips this stage, unless it is a child."""
+    DEFERRED = "deferred"
+    """Its tool has said that the result will come from outside."""
     ENDED = "ended"
 
 
@@ -47,6 +42,8 @@ class Decision(NamedTuple):
     input: Mapping[str, Any] | None = None
     """The approver's edit."""
     by: str | None = None
+    claims: Any = None
+    """What a way in knew of the approver, as JSON, from which it makes the approved call's context."""
 
     @property
     def fingerprint(self) -> str:
@@ -60,6 +57,13 @@ class Decision(NamedTuple):
         return "approved" if self.input is None else "approved with an edit"
 
 
+class Deferral(NamedTuple):
+    data: Any = None
+    ask_user: bool = False
+    is_given_up: bool = False
+    """Whether a stop has ended the wait. The result is still taken if it comes."""
+
+
 class Answer(NamedTuple):
     """A final answer that has passed its checks."""
 
@@ -69,73 +73,127 @@ class Answer(NamedTuple):
     """Its text, where that is not the reply's own."""
 
 
-class Described(NamedTuple):
-    """A call as a caller is told of it."""
+class Child(NamedTuple):
+    """What a parent knows of the loop that answers one of its calls."""
 
-    id: str
-    name: str
-    input: Any
-    via: tuple[str, ...] = ()
-    """The loops, used as tools, inside which it was made."""
+    outcome: str | None = None
+    """Why it last stopped. None while it is at work and after a kill, when only its own records tell the rest."""
+    open: tuple["Call", ...] = ()
+    ended: tuple["Call", ...] = ()
+    has_acted: bool = False
+    charges: tuple[Charge, ...] = ()
+    decisions: Mapping[str, Decision] = {}
+    results: Mapping[str, Ending] = {}
+    """These two came for its open calls, and it has not heard them yet."""
 
-    def as_event(self) -> ToolCall:
-        """With a copy of the input, so that nobody can change the call through it."""
-        return ToolCall(self.id, self.name, plain(self.input))
+    def told(self, decisions: Mapping[str, Decision], results: Mapping[str, Ending]) -> "Child":
+        return self._replace(decisions={**self.decisions, **decisions}, results={**self.results, **results})
 
 
 class Call(NamedTuple):
     number: int
     """Its place among its reply's calls, from 0."""
     id: str
-    """The approval id and the idempotency key."""
     use_id: str
     name: str
     asked: Any
     """The input as the model gave it."""
     input: Any
     """The input that runs."""
+    parent: str | None = None
+    via: tuple[str, ...] = ()
+    """The children inside which it was made, outermost first, as seen from the conversation that lists it."""
     stage: Stage = Stage.NEW
     traits: Traits = UNDECLARED
+    key: str | None = None
+    """The idempotency key of the earlier call that it makes again. Otherwise its id is its key."""
+    hidden: tuple[str, ...] = ()
+    """The arguments that `before_tool` set."""
     waits: bool = False
+    """Whether it, or a call of its child's, waits for approval."""
     decision: Decision | None = None
     edited: tuple[str, ...] = ()
     """The arguments that the approver changed, added or removed."""
+    deferral: Deferral | None = None
+    given: Ending | None = None
+    """The result that has come for it from outside."""
     ending: Ending | None = None
     """Before the stage ENDED, this means that it will end so without running."""
     answer: Answer | None = None
-
-    # For a loop used as a tool.
-    inner_pending: tuple[Described, ...] = ()
-    inner_unstarted: tuple[Described, ...] = ()
-    inner_has_acted: bool | None = None
-    """None while the loop is at work, and so after a kill."""
-    inner_decisions: Mapping[str, Decision] = {}
-    inner_charges: tuple[Charge, ...] = ()
+    child: Child | None = None
 
     @property
-    def described(self) -> Described:
-        return Described(self.id, self.name, self.input)
+    def idempotency_key(self) -> str:
+        return self.key or self.id
 
     @property
     def is_acting(self) -> bool:
-        """Whether it is a side effect that has started and not ended."""
+        """Whether it is a side effect whose tool is at work."""
         return self.stage is Stage.STARTED and not self.traits.read_only
 
     @property
-    def pending(self) -> tuple[Described, ...]:
-        """What a person has to decide before this call can go on."""
-        if not self.waits:
-            return ()
-        return self.inner_pending or (self.described,)
+    def is_parked(self) -> bool:
+        """Whether it can go on only when a result comes from outside."""
+        if self.stage is Stage.STARTED and self.child:
+            return self.child.outcome == "waiting" and not self.child.results
+        return self.stage is Stage.DEFERRED and self.given is None
+
+    @property
+    def inner(self) -> list["Call"]:
+        """Its child's open calls, with what has come for them since."""
+        if self.child is None or self.stage is Stage.ENDED:
+            return []
+        return [call.having_heard(self.child).seen_from(self) for call in self.child.open]
+
+    def having_heard(self, above: Child) -> "Call":
+        if self.child:
+            return self._replace(child=self.child.told(above.decisions, above.results))
+        if self.idempotency_key in above.results:
+            return self._replace(given=above.results[self.idempotency_key])
+        return self._replace(decision=above.decisions[self.id], waits=False) if self.id in above.decisions else self
+
+    def seen_from(self, parent: "Call") -> "Call":
+        return self._replace(via=(*parent.via, parent.name, *self.via))
+
+    def as_event(self) -> ToolCall:
+        """With a copy of the input, so that nobody can change the call through it."""
+        return ToolCall(self.id, self.name, plain(self.input), parent=self.parent, hidden=self.hidden)
+
+    def as_waiting(self) -> WaitingCall:
+        """A result is sent under the key that the tool knew its call by."""
+        data, ask_user, _ = self.deferral or Deferral()
+        return WaitingCall(
+            self.idempotency_key,
+            self.name,
+            plain(self.input),
+            plain(data),
+            ask_user,
+            parent=self.parent,
+            hidden=self.hidden,
+        )
+
+    @property
+    def decisions(self) -> list[Decision]:
+        """On it, and on the ended calls of its child."""
+        inner = self.child.ended if self.child else ()
+        return [call.decision for call in (self, *inner) if call.decision]
 
     @property
     def result(self) -> Part:
         assert self.ending
         content = self.ending.content
-        decisions = [*filter(None, [self.decision]), *self.inner_decisions.values()]
-        if said := [f"{made.by}: {made.in_words}" for made in decisions if made.by is not None]:
+        if said := [f"{made.by}: {made.in_words}" for made in self.decisions if made.by is not None]:
             content = [*content, {"text": f"{DECIDED_BY}{'; '.join(said)}.]"}]
-        return result_part(self.use_id, content, error=self.ending.outcome != "ok")
+        return result_part(self.use_id, content, error=self.ending.outcome not in SUCCESSES)
+
+
+def open_leaves(calls: Iterable[Call]) -> Iterator[Call]:
+    """The calls that have not ended, with each child that has begun replaced by its own."""
+    for call in calls:
+        if call.child:
+            yield from open_leaves(call.inner)
+        elif call.stage is not Stage.ENDED:
+            yield call
 
 
 class OpenReply(NamedTuple):
@@ -150,7 +208,7 @@ class OpenReply(NamedTuple):
     is_prepared: bool = True
     is_waiting: bool = False
     next: int = 0
-    """The index of the first call that has not ended."""
+    """The index of the first call that has not ended, and is not parked."""
     unsaved: tuple[int, ...] = ()
     """The calls that have changed since the state was last stored."""
 
@@ -163,16 +221,16 @@ class OpenReply(NamedTuple):
             calls,
             is_prepared=all(call.stage is not Stage.NEW for call in calls),
             is_waiting=any(call.waits for call in calls),
-            next=_first_open(calls, 0),
+            next=_first_due(calls, 0),
             unsaved=(*self.unsaved, *changes),
         )
 
     def with_progress(self, call: Call) -> "OpenReply":
-        """With one call that has started or ended."""
+        """With one call that has started, ended or been deferred."""
         calls = list(self.calls)
         calls[call.number] = call
         return self._replace(
-            calls=tuple(calls), next=_first_open(calls, self.next), unsaved=(*self.unsaved, call.number)
+            calls=tuple(calls), next=_first_due(calls, self.next), unsaved=(*self.unsaved, call.number)
         )
 
     @property
@@ -180,7 +238,7 @@ class OpenReply(NamedTuple):
         return [call for call in self.calls if call.stage is not Stage.ENDED]
 
 
-def _first_open(calls: list[Call] | tuple[Call, ...], index: int) -> int:
-    while index < len(calls) and calls[index].stage is Stage.ENDED:
+def _first_due(calls: list[Call] | tuple[Call, ...], index: int) -> int:
+    while index < len(calls) and (calls[index].stage is Stage.ENDED or calls[index].is_parked):
         index += 1
     return index

@@ -2,14 +2,17 @@
 
 from collections.abc import Iterator
 
-from .._messages.parts import Message, Part, calls_in, parts_of, stopped_by
-from .calls import DENIED, NEW_MESSAGE, NOT_RUN, Decision, Described
+from .._messages.outcomes import key_in, outcome_in, without_decider
+from .._messages.outcomes import says_unknown as says_unknown
+from .._messages.parts import Message, parts_of, stopped_by
+from . import repeats
+from .calls import Call, Ending
 from .rules import Rules
 from .state import State
 
 END_OF_CUT = " and an offset or a query.]"
 """How a result ends that was cut, and points to the recall tool."""
-_NEVER_RAN = (NOT_RUN, "Invalid arguments", "Unknown tool")
+_RAN = ("ok", "error", "unknown", "deferred")
 
 
 def effects_to(state: State, start: int, rules: Rules) -> int:
@@ -18,17 +21,23 @@ def effects_to(state: State, start: int, rules: Rules) -> int:
     Calls from `start` on are also judged by their results, and by their tools as those are declared now.
     """
     length = len(state.messages) if state.is_acting else state.effects_to
-    closed = state.messages[:-1] if state.calls else state.messages
-    for position, call, result in _calls_since(closed, start):
-        if not (rules.traits(call.name).read_only or _error_in(result or {}).startswith(_NEVER_RAN)):
+    for position, call in _calls_since(state, start, rules):
+        if _is_effect(call):
             length = max(length, position + 2)
     return min(length, len(state.messages))
 
 
-def unknown_since_prompt(state: State) -> tuple[Described, ...]:
-    closed = state.messages[:-1] if state.calls else state.messages
-    calls = _calls_since(closed, state.last_prompt or 0)
-    return tuple(call for _, call, result in calls if result is None or says_unknown(result))
+def settled_to(state: State, start: int, rules: Rules) -> int:
+    """Likewise, for all that a regeneration may not take back: side effects, decisions and deferred calls."""
+    decided = (position + 2 for position, call in _calls_since(state, start, rules) if _is_denied(call))
+    return min(max(effects_to(state, start, rules), state.settled_to, *decided), len(state.messages))
+
+
+def with_deeds(state: State, rules: Rules) -> State:
+    for _, call in _calls_since(state, state.last_prompt or 0, rules):
+        if _is_effect(call) or _is_denied(call):
+            state = repeats.note(state, call)
+    return state
 
 
 def has_cut_result(messages: list[Message]) -> bool:
@@ -40,38 +49,30 @@ def has_cut_result(messages: list[Message]) -> bool:
     return False
 
 
-def decision_on(state: State, call_id: str) -> tuple[Decision, int] | None:
-    """What was decided on a call, going by its result, and the call's position."""
-    for position, message in enumerate(state.messages[:-1]):
-        for call in state.calls_of(parts_of(message), position):
-            if call.id == call_id:
-                error = _error_in(parts_of(state.messages[position + 1])[call.number])
-                if error.startswith(NOT_RUN) and (NEW_MESSAGE in error or not error.startswith(DENIED)):
-                    return None
-                return Decision(approved=not error.startswith(DENIED)), position
-    return None
+def _is_effect(call: Call) -> bool:
+    return bool(call.ending and call.ending.outcome in _RAN and not call.traits.read_only)
 
 
-def says_unknown(part: Part) -> bool:
-    """Whether this is the result of a call whose outcome is unknown."""
-    error = _error_in(part)
-    return "outcome unknown" in error and not error.startswith(NOT_RUN)
+def _is_denied(call: Call) -> bool:
+    return bool(call.ending and call.ending.outcome == "denied")
 
 
-def _calls_since(messages: list[Message], start: int) -> Iterator[tuple[int, Described, Part | None]]:
-    """Each call that may have run: its position, what it is, and its result if it has one."""
+def _calls_since(state: State, start: int, rules: Rules) -> Iterator[tuple[int, Call]]:
+    """Each call that may have run, with its position, and with the ending that its result tells of."""
+    messages = state.messages[:-1] if state.calls else state.messages
     for position in range(start, len(messages)):
-        parts = parts_of(messages[position])
+        if stopped_by(parts := parts_of(messages[position])):
+            continue
         following = parts_of(messages[position + 1]) if position + 1 < len(messages) else []
-        results = {part["toolResult"].get("toolUseId"): part for part in following if "toolResult" in part}
-        if not stopped_by(parts):
-            for use in calls_in(parts):
-                yield position, Described("", use.name, use.input), results.get(use.use_id)
-
-
-def _error_in(part: Part) -> str:
-    """The text of an error result, and "" for any other part."""
-    match part.get("toolResult"):
-        case {"status": "error", "content": [*blocks]}:
-            return " ".join(str(block.get("text", "")) for block in blocks if isinstance(block, dict))
-    return ""
+        results = {
+            part["toolResult"].get("toolUseId"): part["toolResult"] for part in following if "toolResult" in part
+        }
+        for call in state.calls_of(parts, position):
+            result = results.get(call.use_id)
+            key, ending = None, Ending("unknown", [])
+            if result is not None:
+                content = result.get("content")
+                blocks = [block for block in content if isinstance(block, dict)] if isinstance(content, list) else []
+                key, ending = key_in(result), Ending(outcome_in(result), without_decider(blocks))
+            traits = rules.traits(call.name)._replace(idempotent=key is not None)  # Only under its own key.
+            yield position, call._replace(traits=traits, key=key, ending=ending)

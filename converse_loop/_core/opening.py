@@ -1,35 +1,71 @@
-"""How a request meets the conversation so far: a new prompt, a repeat, decisions, regenerating or resuming."""
+"""How a request meets the conversation so far: a new prompt, a repeat, decisions, results, regenerating or resuming."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .._messages.json import digest
-from .._messages.parts import FINISHED, Message, is_prompt, reply_end
-from ..errors import LimitExceeded, NoSuchSession, RequestConflict, StaleApproval, UsageError
-from . import deciding, history
-from .calling import end_interrupted_calls, leave_reply
-from .calls import NEW_MESSAGE, Call, Decision, Stage
+from .._messages.outcomes import ANOTHER_ANSWER, NEW_MESSAGE, STOPPED
+from .._messages.parts import FINISHED, Message, is_prompt, parts_of, reply_end
+from ..errors import (
+    CannotTakeBack,
+    LimitExceeded,
+    NoSuchSession,
+    NotAQuestion,
+    RequestConflict,
+    StaleApproval,
+    UsageError,
+)
+from . import deciding, history, repeats
+from .calls import Call, Decision, Deferral, Ending, Stage
+from .progress import end_interrupted_calls, leave_reply
 from .rules import Rules
-from .state import NO_MESSAGES, Memory, Run, State, with_calls, with_run
+from .state import NO_MESSAGES, Memory, RunState, State, with_calls, with_run
 
 _LIMITS = {limit.stop_reason for limit in LimitExceeded.__subclasses__()}
+_AT_REST = (*FINISHED, "approval", "waiting", "stopped")
+"""The outcomes after which resuming has nothing to do."""
+
+
+class GivenResult(NamedTuple):
+    ending: Ending
+    """As `after_tool` has let it through."""
+    fingerprint: str
+    """Of what was sent, by which a repeat of it is known."""
 
 
 class Request(NamedTuple):
     prompt: list[Message] = NO_MESSAGES
     decisions: Mapping[str, Decision] = {}
-    regenerate: bool = False
+    results: Mapping[str, GivenResult] = {}
+    regenerate: int = 0
+    """Which prompt to go back to, counted from the end."""
     key: str | None = None
     """What a repeat of this request is known by."""
+    fingerprint: str = ""
+    """Of the prompt as it was sent, before `before_prompt`."""
     metadata: Mapping[str, Any] | None = None
     now: float = 0.0
     must_exist: bool = False
     """Whether even a prompt may only continue a session, and not begin it."""
+    is_queued: bool = False
+    """Whether its prompt has waited in the session's inbox."""
+    by_user: bool = False
+    """Whether its results come from a user, who may only answer questions."""
 
     @property
-    def decisions_key(self) -> str:
-        """What the run that these decisions begin is known by."""
-        return digest("decisions", {call_id: decision.fingerprint for call_id, decision in self.decisions.items()})
+    def verdicts(self) -> dict[str, str]:
+        """The fingerprints of its decisions and results, under the names by which a session remembers them."""
+        decisions = {call_id: decision.fingerprint for call_id, decision in self.decisions.items()}
+        return decisions | {result_name(call_id): given.fingerprint for call_id, given in self.results.items()}
+
+    @property
+    def verdicts_key(self) -> str:
+        """What the run that its decisions and results begin is known by."""
+        return digest("decisions", self.verdicts)
+
+
+def result_name(call_id: str) -> str:
+    return f"{call_id}=result"
 
 
 class Past(NamedTuple):
@@ -37,10 +73,10 @@ class Past(NamedTuple):
 
     same_request: State | None = None
     """The state of the run that this request's key began."""
-    decided: Mapping[str, str] = {}
-    """The fingerprints of earlier decisions on the calls that this request names."""
-    same_decisions: State | None = None
-    """The state of the run that those decisions began."""
+    verdicts: Mapping[str, str] = {}
+    """The earlier ones on the calls that this request names."""
+    same_verdicts: State | None = None
+    """The state of the run that those began."""
 
 
 class Opening(NamedTuple):
@@ -49,88 +85,110 @@ class Opening(NamedTuple):
     """False if `state` already holds this request's result, and nothing may be run or stored."""
     ended: State | None = None
     """The run that this one follows, to be kept for repeats of its requests."""
-    decided: Mapping[str, Decision] = {}
-    """The decisions that were new."""
+    verdicts: Mapping[str, str] = {}
+    """Those of the request's that were new."""
 
 
-def open_session(state: State, request: Request, past: Past, rules: Rules) -> Opening:
-    if not state.messages and (request.must_exist or not request.prompt):
+def open_session(state: State, request: Request, past: Past, rules: Rules, queued: Sequence[Request] = ()) -> Opening:
+    """The `queued` prompts came before this request, so a new prompt is heard after them."""
+    if not state.messages and (request.must_exist or request.regenerate or not request.prompt):
         raise NoSuchSession("There is no such session to resume. Start it with a prompt.")
     if past.same_request:
-        opening = _repeat(state, request, past.same_request)
-    elif request.prompt:
-        opening = _new_prompt(state, request)
+        opening = repeat(state, request, past.same_request)
     elif request.regenerate:
-        opening = regenerate(_redeployed(state, rules), request, rules)
-    elif request.decisions:
+        opening = regenerate(redeployed(state, rules), request, rules)
+    elif request.prompt:
+        opening = _new_prompt(state, request, queued)
+    elif request.decisions or request.results:
         opening = _decide_stored(state, request, past)
     else:
         opening = _resume(state, request)
     if not opening.goes_on:
         return opening
+    state = _answering(redeployed(opening.state, rules), request)
+    return opening._replace(state=with_run(state, outcome=None))
 
-    state = _redeployed(opening.state, rules)
-    requests = dict(state.run.requests)
-    if request.key:
-        requests.setdefault(request.key, digest(request.prompt))
+
+def _answering(state: State, request: Request) -> State:
     if request.metadata is not None:
         state = state._replace(metadata=request.metadata)
-    return opening._replace(state=with_run(state, requests=requests, outcome=None, refused=False))
+    return with_run(state, requests={request.key: request.fingerprint, **state.run.requests}) if request.key else state
 
 
-def _repeat(state: State, request: Request, earlier: State) -> Opening:
+def repeat(state: State, request: Request, earlier: State) -> Opening:
     """A repeat only ever finishes its run. It begins none, and lifts no limit."""
     assert request.key
-    if request.prompt and earlier.run.requests[request.key] != digest(request.prompt):
-        raise RequestConflict("This request_id was already used with another prompt. Give each its own.")
+    check_same_prompt(request, earlier.run.requests[request.key])
     return Opening(earlier, goes_on=False) if earlier.run.finished else Opening(state)
 
 
-def _new_prompt(state: State, request: Request) -> Opening:
-    """Whatever was pending is denied."""
-    state, ended = _follow(state, request, NEW_MESSAGE)
-    messages, memory = state.messages, state.memory
-    if ended.run.shown:  # The user is answering what they saw.
-        messages = [*messages, {"role": "assistant", "content": [{"text": f"{ended.run.shown}\n[Interrupted.]"}]}]
-    elif ended.run.refused:
-        unanswered = range(max(reply_end(messages), ended.run.began_at), len(messages))
-        memory = memory._replace(refused=(*memory.refused, *(at for at in unanswered if is_prompt(messages[at]))))
-    state = state._replace(messages=[*messages, *request.prompt], memory=memory, barred=())
-    return Opening(state, ended=ended)
+def check_same_prompt(request: Request, fingerprint: str) -> None:
+    if request.prompt and fingerprint != request.fingerprint:
+        raise RequestConflict("This request_id was already used with another prompt. Give each its own.")
 
 
-def _follow(state: State, request: Request, why_denied: str) -> tuple[State, State]:
+def check_prompt(prompt: list[Message]) -> None:
+    """A result for one of the session's own calls would get round approval and `after_tool`."""
+    asked: set[str] = set()
+    for parts in map(parts_of, prompt):
+        asked.update(part["toolUse"].get("toolUseId") for part in parts if "toolUse" in part)
+        if any(part["toolResult"].get("toolUseId") not in asked for part in parts if "toolResult" in part):
+            raise UsageError(
+                "A session takes no toolResult as a prompt. Give a deferred call its result with results={id: value}, "
+                "and decide a pending one with approvals=."
+            )
+
+
+def _new_prompt(state: State, request: Request, queued: Sequence[Request]) -> Opening:
+    """Whatever waited for approval is withdrawn."""
+    state, ended = _follow(state, request.now, NEW_MESSAGE)
+    if ended.run.shown or ended.run.outcome == "stopped":  # The user is answering what they saw.
+        said = f"{ended.run.shown}\n[Interrupted.]".lstrip()
+        state = state._replace(messages=[*state.messages, {"role": "assistant", "content": [{"text": said}]}])
+    for earlier in queued:
+        state = hear(state, earlier)
+    state = repeats.after_prompt(state, was_queued=request.is_queued)
+    return Opening(state._replace(messages=[*state.messages, *request.prompt]), ended=ended)
+
+
+def hear(state: State, request: Request) -> State:
+    """Add a queued prompt to the run, between two replies. It gets limits of its own on turns and calls."""
+    state = repeats.after_prompt(_answering(state, request), was_queued=True)
+    return with_run(state._replace(messages=[*state.messages, *request.prompt]), turns=0, calls=0, answer=None)
+
+
+def _follow(state: State, now: float, why_withdrawn: str, *, is_new: bool = True) -> tuple[State, State]:
     """Leave the last run and its reply behind. This gives the next run's state, and the last one's for good."""
-    ended = state
+    ended, withdrawn = state, tuple(state.pending + state.approved)
     if not state.run.finished:  # A repeat of the interrupted request must not start it again.
-        state = leave_reply(state, why_denied)
+        state = leave_reply(state, why_withdrawn)
         ended = with_run(state, outcome="superseded", finished=True)
-    return leave_reply(_begin_run(state, request), why_denied), ended
+    state = leave_reply(begin_run(state, now, is_new=is_new), why_withdrawn)
+    return with_run(state, withdrawn=withdrawn), ended
 
 
-def _begin_run(state: State, request: Request) -> State:
-    pause = None if state.answered_at is None else max(request.now - state.answered_at, 0.0)
-    untold = () if state.run.finished else state.run.unknown
-    earlier = () if request.prompt else state.prompt_charges
-    if spent := [call._replace(inner_charges=()) for call in state.calls if call.inner_charges]:
-        state = with_calls(state, spent)
-    run = Run(
+def begin_run(state: State, now: float, *, is_new: bool = False) -> State:
+    """Unless it is for a new prompt, the earlier runs' charges are carried on."""
+    pause = None if state.answered_at is None else max(now - state.answered_at, 0.0)
+    run = RunState(
         began_at=len(state.messages),
         pause=pause,
         earlier_pause=state.run.pause,
-        unknown=untold,
-        earlier_charges=earlier,
+        unknown=() if state.run.finished else state.run.unknown,
+        earlier_charges=() if is_new else state.prompt_charges,
     )
+    if spent := [call._replace(child=call.child._replace(charges=())) for call in state.calls if call.child]:
+        state = with_calls(state, spent)
     return state._replace(run=run)
 
 
 def _resume(state: State, request: Request) -> Opening:
     """Go on with no new input: a new run after a cut reply, and the same one, counted afresh, after a limit."""
     run = state.run
-    if run.finished and run.outcome in (*FINISHED, "approval"):
+    if run.finished and run.outcome in _AT_REST:
         return Opening(state, goes_on=False)
     if run.finished:
-        following, ended = _follow(state, request, "")
+        following, ended = _follow(state, request.now, "", is_new=False)
         return Opening(following, ended=ended)
     if run.outcome in _LIMITS:
         earlier = state.prompt_charges
@@ -138,17 +196,17 @@ def _resume(state: State, request: Request) -> Opening:
     return Opening(state)
 
 
-def _redeployed(state: State, rules: Rules) -> State:
+def redeployed(state: State, rules: Rules) -> State:
     """Hold stored calls to the stricter of the traits that their tools had then and have now."""
     if state.reply is None:
         return state
     changed = []
     for call in state.reply.open_calls:
         traits = call.traits.and_now(rules.traits(call.name))
-        if call.stage is Stage.NEW or traits == call.traits:
+        if call.stage in (Stage.NEW, Stage.DEFERRED) or traits == call.traits:
             continue
         needs_approval_now = traits.asks > call.traits.asks and call.decision is None and call.ending is None
-        if needs_approval_now and call.stage is Stage.STARTED:  # Too late to ask, so it must not run again.
+        if call.stage is Stage.STARTED and (needs_approval_now or call.child):  # It must not begin again.
             changed.append(call._replace(traits=traits._replace(idempotent=False)))
         else:
             changed.append(call._replace(traits=traits, waits=call.waits or needs_approval_now))
@@ -156,31 +214,72 @@ def _redeployed(state: State, rules: Rules) -> State:
     return end_interrupted_calls(state)
 
 
-# Decisions.
+def stop(state: State, now: float) -> State | None:
+    """End the run or, if there is none, every wait. None if there is neither."""
+    if state.run.finished and not (state.pending or state.waiting):
+        return None
+    withdrawn, was_running = tuple(state.pending + state.approved), not state.run.finished
+    state = leave_reply(state, STOPPED)
+    if not was_running:
+        state = state._replace(deferred=tuple(map(_given_up, state.deferred)))
+    if state.run.outcome in FINISHED:  # Only the wait for an earlier call has ended, and the answer stands.
+        return state
+    return with_run(state, outcome="stopped", finished=True, stopped_at=now, withdrawn=withdrawn, answer=None)
+
+
+def _given_up(call: Call) -> Call:
+    return call._replace(deferral=(call.deferral or Deferral())._replace(is_given_up=True))
+
+
+# Decisions and results.
 
 
 def _decide_stored(state: State, request: Request, past: Past) -> Opening:
-    waiting = {call.id for call in state.pending}
-    new = {}
-    for call_id, decision in request.decisions.items():
-        if call_id in waiting:
-            new[call_id] = decision
-        elif not call_id.startswith(f"{state.nonce}-"):
+    new = new_verdicts(state, request, past)
+    if not new.verdicts:
+        return repeat_verdicts(state, past.same_verdicts)
+    if state.run.finished:
+        ended = state
+    elif state.pending:
+        ended = with_run(state, outcome="approval", finished=True)
+    else:  # A result has come for a run that was interrupted, and that goes on.
+        return Opening(join(state, new, request.verdicts_key), verdicts=new.verdicts)
+    decided = join(begin_deciding(state, request.now), new, request.verdicts_key)
+    return Opening(decided, ended=ended, verdicts=new.verdicts)
+
+
+def new_verdicts(state: State, request: Request, past: Past) -> Request:
+    """The request without its repeats. This raises unless each of the others is for a call that waits for it."""
+    pending, answerable = {call.id for call in state.pending}, deciding.answerable(state)
+    new = request._replace(
+        decisions={call_id: made for call_id, made in request.decisions.items() if call_id in pending},
+        results={call_id: given for call_id, given in request.results.items() if call_id in answerable},
+    )
+    for call_id in request.decisions.keys() - pending:
+        if not state.has_made(call_id) or (call_id in answerable and call_id not in past.verdicts):
             raise UsageError(not_waiting(call_id))
-        elif past.decided.get(call_id) != decision.fingerprint:
+        if past.verdicts.get(call_id) != request.decisions[call_id].fingerprint:
             raise StaleApproval(
                 f"The call {call_id[:64]!r} no longer waits for approval: it was decided otherwise, or a new message "
                 "replaced it. This request ran nothing."
             )
-    if not new:
-        return _repeat_decisions(state, past.same_decisions)
-    decided = with_run(decide(state, request, new), requests={request.decisions_key: ""})
-    ended = state if state.run.finished else with_run(state, outcome="approval", finished=True)
-    return Opening(decided, ended=ended, decided=new)
+    for call_id, given in request.results.items():
+        if call_id in answerable:
+            check_may_answer(request, answerable[call_id])
+        elif not state.has_made(call_id) or call_id in pending:
+            raise UsageError(not_deferred(call_id))
+        elif past.verdicts.get(result_name(call_id)) != given.fingerprint:
+            raise has_result(call_id)
+    return new
 
 
-def _repeat_decisions(state: State, earlier: State | None) -> Opening:
-    """Decisions that come again finish their run or get its result, but are never told a stale list of calls."""
+def check_may_answer(request: Request, call: Call) -> None:
+    if request.by_user and not (call.deferral and call.deferral.ask_user):
+        raise NotAQuestion(f"The call {call.id!r} asked the user nothing, so its result is not the user's to give.")
+
+
+def repeat_verdicts(state: State, earlier: State | None) -> Opening:
+    """Those that come again finish their run or get its result, but are never told a stale list of calls."""
     if earlier and not earlier.run.finished:
         return Opening(state)
     if earlier is None or state.run.outcome == "approval":
@@ -190,51 +289,61 @@ def _repeat_decisions(state: State, earlier: State | None) -> Opening:
     return Opening(earlier, goes_on=False)
 
 
-def decide(state: State, request: Request, decisions: Mapping[str, Decision]) -> State:
-    """Decisions begin a run of their own."""
-    return deciding.apply(with_run(_begin_run(state, request), reply_at=len(state.messages) - 1), decisions)
+def begin_deciding(state: State, now: float) -> State:
+    """Decisions and results begin a run of their own."""
+    if state.reply and state.reply.stop_reason == "tool_use":
+        return with_run(begin_run(state, now), reply_at=len(state.messages) - 1)
+    return leave_reply(begin_run(state, now))
+
+
+def join(state: State, request: Request, key: str) -> State:
+    """Add decisions and results to the run, which a repeat of them then finds under `key`."""
+    results = {call_id: given.ending for call_id, given in request.results.items()}
+    return deciding.apply(with_run(state, requests={**state.run.requests, key: ""}), request.decisions, results)
 
 
 def not_waiting(call_id: str) -> str:
     return f"No call with the id {call_id[:64]!r} waits for approval. Use the ids in `pending`."
 
 
+def not_deferred(call_id: str) -> str:
+    return f"No call with the id {call_id[:64]!r} waits for a result. Use the ids in `waiting`."
+
+
+def has_result(call_id: str) -> StaleApproval:
+    return StaleApproval(f"The call {call_id[:64]!r} has another result already. This request ran nothing.")
+
+
 # Regenerating.
 
 
 def regenerate(state: State, request: Request, rules: Rules) -> Opening:
-    """Ask again from the last prompt or, if a side effect followed it, from the last result."""
-    state, ended = _follow(state, request, "The user asked for another answer instead.")
-    if (prompt := state.last_prompt) is None:
+    """Ask again from a prompt or, if something that stands followed it, from the last result.
+
+    With a prompt in the request, the old one is taken back too.
+    """
+    state, ended = _follow(state, request.now, ANOTHER_ANSWER, is_new=False)
+    prompts = [position for position, message in enumerate(state.messages) if is_prompt(message)]
+    if len(prompts) < request.regenerate:
         raise UsageError("There is no prompt to answer again.")
-    length = prompt + 1
-    if (effects_to := history.effects_to(state, prompt, rules)) > length:
-        length = max(effects_to, reply_end(state.messages) - 1)
-    if length == len(state.messages):
-        return Opening(state, ended=ended)
+    prompt = prompts[-request.regenerate]
+    length = prompt if request.prompt else prompt + 1
+    if (settled_to := history.settled_to(state, prompt, rules)) > length:
+        if request.prompt or request.regenerate > 1:
+            raise CannotTakeBack("A side effect or a decision followed that prompt, so it stays. Send a new one.")
+        length = max(settled_to, reply_end(state.messages) - 1)
+    if length < len(state.messages):
+        state = _cut_to(state, length)
+    if request.prompt:
+        state = repeats.after_prompt(state)._replace(messages=[*state.messages, *request.prompt])
+    return Opening(state, ended=ended)
+
+
+def _cut_to(state: State, length: int) -> State:
     memory = state.memory._replace(tokens=0, counted=0)
     if memory.summary and memory.summary.end >= length:  # It tells of what is being taken back.
-        memory = Memory(refused=memory.refused, has_cut_result=memory.has_cut_result)
+        memory = Memory(has_cut_result=memory.has_cut_result)
     elif memory.summary:
         memory = memory._replace(summary=memory.summary._replace(made_at=min(memory.summary.made_at, length)))
     state = state._replace(messages=state.messages[:length], forks=(*state.forks, length), memory=memory)
-    return Opening(with_run(state, began_at=length), ended=ended)
-
-
-# For a loop that is used as a tool.
-
-
-def open_child(parent: State, call: Call, stored: State | None, prompt: str, rules: Rules) -> State:
-    """The conversation of the loop that answers `call`: new, or as a pause or a kill left it."""
-    if stored is None:
-        state = State(parent.nonce, scope=call.id, messages=[{"role": "user", "content": [{"text": prompt}]}])
-    elif decisions := {
-        item.id: call.inner_decisions[item.id] for item in stored.pending if item.id in call.inner_decisions
-    }:
-        state = _redeployed(decide(stored, Request(), decisions), rules)
-    elif stored.run.finished:
-        return stored
-    else:
-        state = with_run(_redeployed(stored, rules), outcome=None)
-    # A call that is barred stays barred, whichever loop makes it.
-    return state._replace(barred=(*state.barred, *(other for other in parent.barred if other not in state.barred)))
+    return with_run(state, began_at=length)

@@ -1,39 +1,56 @@
 """A state, as the caller is told of it."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, cast
 
-from .._messages.parts import Message, text_of
-from .._result import Result
-from .calling import leave_reply
+from .._messages.json import plain
+from .._messages.outcomes import without_decider
+from .._messages.parts import Message, parts_of, text_of
+from .._result import EndedCall, Result, StopReason
+from .calls import Call, Ending, Stage
+from .progress import leave_reply
 from .state import State, with_run
 
 
-def result_of(state: State, output: Any = None, read_all: Callable[[], list[Message]] | None = None) -> Result[Any]:
-    """The run so far. `read_all` gives the whole history, where the state has only a part of it."""
-    outcome, length = state.run.outcome or "interrupted", len(state.messages)
-    pending = state.pending if outcome == "approval" else []
+def result_of(state: State, output: Any = None, completed: Callable[[State], State] | None = None) -> Result[Any]:
+    """The run so far. `completed` reads the messages and the closed replies that a state was loaded without."""
+    outcome = state.run.outcome or "interrupted"
     told = state
     if state.reply and state.reply.stop_reason == "tool_use" and not _is_paused_before_any_call(state, outcome):
         told = leave_reply(state)  # So that the history stands without the rest of the state.
+    is_paused = outcome in ("approval", "waiting")
+
+    def history() -> list[Message]:
+        return list((completed(told) if completed and told.memory.summary else told).messages)
+
+    def calls() -> list[EndedCall]:
+        whole = completed(state) if completed else state
+        return list(map(as_ended, ended_calls(whole, state.run.began_at)))
+
     return Result(
         text=answer_text(state),
-        stop_reason=outcome,
+        stop_reason=cast(StopReason, outcome),
         output=output,
-        pending=[call.as_event() for call in pending],
-        unknown=[call.as_event() for call in (state if pending else told).run.unknown],
+        pending=[call.as_event() for call in state.queue],
+        unknown=[call.as_event() for call in (state if is_paused else told).run.unknown],
+        waiting=[call.as_waiting() for call in state.waiting],
+        withdrawn=[call.as_event() for call in state.run.withdrawn],
+        citations=plain(state.run.citations) if state.run.citations else [],
+        metadata=plain(state.metadata) if state.metadata else {},
         _charges=state.charges,
-        _history=(lambda: [*read_all(), *told.messages[length:]]) if read_all else list(told.messages),
+        _history=history,
+        _calls=calls,
     )
 
 
 def as_running(state: State) -> State:
     """A stored run that has not ended. It is probably at work, so its open calls are not unknown outcomes yet."""
-    return with_run(state._replace(reply=None), outcome="running")
+    reply = state.reply and state.reply._replace(stop_reason="running")
+    return with_run(state._replace(reply=reply), outcome="running")
 
 
 def _is_paused_before_any_call(state: State, outcome: str) -> bool:
-    return outcome == "approval" and not any(call.inner_pending for call in state.calls)
+    return outcome == "approval" and not any(call.child for call in state.calls)
 
 
 def answer_text(state: State) -> str:
@@ -42,4 +59,37 @@ def answer_text(state: State) -> str:
         return ""
     if run.answer and run.answer.text is not None:
         return run.answer.text
+    if run.outcome == "no_answer":  # The model may have written what it had to say beside its last call.
+        replies = (message for message in reversed(state.messages[run.began_at :]) if message["role"] == "assistant")
+        return next((text for message in replies if (text := text_of(parts_of(message))).strip()), "")
     return run.shown or text_of(state.reply_parts)
+
+
+def ended_calls(state: State, start: int) -> Iterator[Call]:
+    """The calls whose results are in the history from `start` on, or will be. A child's come before its own."""
+    noted = {
+        reply.position: reply.calls for reply in state.closed if reply.generation == state.generation(reply.position)
+    }
+    closed = range(max(start - 1, 0), len(state.messages) - 1)
+    for call in (*(call for position in closed for call in _calls_at(state, position, noted)), *state.calls):
+        yield from call.child.ended if call.child else ()
+        if call.stage is Stage.ENDED:
+            yield call._replace(child=None)
+
+
+def _calls_at(state: State, position: int, noted: Mapping[int, Sequence[Call]]) -> Iterator[Call]:
+    following = parts_of(state.messages[position + 1])
+    results = {part["toolResult"].get("toolUseId"): part["toolResult"] for part in following if "toolResult" in part}
+    for call in noted.get(position) or state.calls_of(parts_of(state.messages[position]), position):
+        if result := results.get(call.use_id):
+            ending = call.ending or Ending("error" if result.get("status") == "error" else "ok", [])
+            yield call._replace(stage=Stage.ENDED, ending=ending._replace(content=without_decider(result["content"])))
+
+
+def as_ended(call: Call) -> EndedCall:
+    assert call.ending
+    outcome, content, _ = call.ending
+    by = call.decision and call.decision.by
+    return EndedCall(
+        call.id, call.name, plain(call.input), outcome, content, by, parent=call.parent, hidden=call.hidden
+    )

@@ -40,6 +40,9 @@ class Traits(NamedTuple):
     asks: Asks = Asks.NEVER
     is_loop: bool = False
     """Whether it is another loop, which keeps its own state and so can be resumed."""
+    repeatable: bool = False
+    identity: int = 0
+    """A checksum of its description, which tells it from another loop's tool of the same name."""
 
     def and_now(self, now: "Traits") -> "Traits":
         """What holds of a call that was prepared under these traits, after a redeploy has declared `now`."""
@@ -48,6 +51,8 @@ class Traits(NamedTuple):
             idempotent=self.idempotent and now.idempotent,
             asks=max(self.asks, now.asks),
             is_loop=self.is_loop and now.is_loop,
+            repeatable=self.repeatable and now.repeatable,
+            identity=now.identity,
         )
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from .._messages.json import digest
 from .._messages.parts import Message, Part, calls_in, is_prompt, parts_of, text_of
 from .._messages.usage import Charge, add_charge
-from .calls import Answer, Call, Described, OpenReply
+from .calls import Answer, Call, OpenReply, Stage, open_leaves
 
 UNREAD: Message = {"role": "user", "content": []}
 """Stands in the history for a stored message that was not read, because no request needs it."""
@@ -14,7 +14,7 @@ NO_MESSAGES: list[Message] = []
 TITLE_CHARS = 80
 
 
-class Run(NamedTuple):
+class RunState(NamedTuple):
     """The work on one prompt, or on one set of decisions, however many attempts it takes."""
 
     requests: Mapping[str, str] = {}
@@ -28,13 +28,14 @@ class Run(NamedTuple):
     outcome: str | None = None
     finished: bool = False
     """Whether `outcome` is final, rather than an interruption."""
-    refused: bool = False
-    """Whether its last request was refused for what it held."""
+    stopped_at: float = 0.0
     turns: int = 0
     calls: int = 0
     invalid_answers: int = 0
     written_calls: int = 0
     """How many replies held a call that was written out as text."""
+    empty_replies: int = 0
+    """How many replies in a row held nothing to show."""
     summary_failed: bool = False
     charges: tuple[Charge, ...] = ()
     earlier_charges: tuple[Charge, ...] = ()
@@ -43,7 +44,18 @@ class Run(NamedTuple):
     answer: Answer | None = None
     shown: str = ""
     """The text that had been streamed when a reply was interrupted."""
-    unknown: tuple[Described, ...] = ()
+    unknown: tuple[Call, ...] = ()
+    withdrawn: tuple[Call, ...] = ()
+    """The calls that it took out of the approvers' queue."""
+    citations: tuple[Part, ...] = ()
+
+
+class ClosedReply(NamedTuple):
+    """A reply whose calls have ended, and of which there is more to say than their results do."""
+
+    position: int
+    generation: int
+    calls: tuple[Call, ...]
 
 
 class Summary(NamedTuple):
@@ -64,7 +76,6 @@ class Memory(NamedTuple):
 
     summary: Summary | None = None
     refused: tuple[int, ...] = ()
-    """The positions of prompts that were refused and never answered."""
     has_cut_result: bool = False
     summary_failures: int = 0
     summary_not_before: int = 0
@@ -86,15 +97,23 @@ class State(NamedTuple):
     forks: tuple[int, ...] = ()
     """The length to which each regeneration cut the history."""
     reply: OpenReply | None = None
-    run: Run = Run()
+    run: RunState = RunState()
     memory: Memory = Memory()
-    barred: tuple[Described, ...] = ()
-    """The calls since the last prompt whose outcome is unknown. An identical one is refused."""
+    deeds: tuple[Call, ...] = ()
+    """The calls since the last prompt that bear on an identical one, children's included. See `repeats`."""
+    deferred: tuple[Call, ...] = ()
+    """The calls of earlier replies whose results the model is still to be given."""
+    unknown: tuple[Call, ...] = ()
+    """The unknown outcomes of all its runs that nothing has settled."""
     effects_to: int = 0
     """The length of the history up to the last result of a side effect."""
+    settled_to: int = 0
+    """Likewise, of a call that was decided on or deferred."""
     answered_at: float | None = None
     stored_title: str = ""
     metadata: Mapping[str, Any] = {}
+    closed: tuple[ClosedReply, ...] = ()
+    """Those since the state was loaded. Each is stored once, and read only to list calls."""
     unreported: tuple[Call, ...] = ()
     """Calls that have ended, and whose events are still owed. This is not stored."""
 
@@ -112,12 +131,16 @@ class State(NamedTuple):
             place += [self.scope, self.generation(position)]
         return f"{self.nonce}-{digest(*place)[:16]}"
 
+    def has_made(self, call_id: str) -> bool:
+        """Whether this could be the id of one of its calls, or of a child's."""
+        return call_id.startswith(f"{self.nonce}-") and len(call_id) < 64
+
     def calls_of(self, parts: list[Part], position: int) -> tuple[Call, ...]:
         """The calls of the reply at this position, as the model gave them."""
         calls = []
         for use in calls_in(parts):
             call_id = self.call_id(position, use.number, use.use_id, use.name, use.input)
-            calls.append(Call(use.number, call_id, use.use_id, use.name, asked=use.input, input=use.input))
+            calls.append(Call(use.number, call_id, use.use_id, use.name, use.input, use.input, self.scope or None))
         return tuple(calls)
 
     @property
@@ -125,13 +148,31 @@ class State(NamedTuple):
         return self.reply.calls if self.reply else ()
 
     @property
-    def pending(self) -> list[Described]:
-        return [described for call in self.calls for described in call.pending]
+    def pending(self) -> list[Call]:
+        """The calls that wait for a decision, children's included."""
+        return [call for call in open_leaves(self.calls) if call.waits]
+
+    @property
+    def approved(self) -> list[Call]:
+        """The calls that a person has approved, and that have not started."""
+        unstarted = (call for call in open_leaves(self.calls) if call.stage in (Stage.NEW, Stage.PREPARED))
+        return [call for call in unstarted if call.decision and call.decision.approved and not call.ending]
+
+    @property
+    def queue(self) -> list[Call]:
+        """What approvers are shown. An approved call stays until it starts, in case its run is interrupted."""
+        return self.pending or self.approved
+
+    @property
+    def waiting(self) -> list[Call]:
+        """The deferred calls that wait for a result, children's included."""
+        calls = (*self.deferred, *open_leaves(self.calls))
+        return [call for call in calls if call.deferral and not (call.given or call.deferral.is_given_up)]
 
     @property
     def charges(self) -> list[Charge]:
         """The run's, with those of the loops that it is using as tools."""
-        return [*(charge for call in self.calls for charge in call.inner_charges), *self.run.charges]
+        return [*(charge for call in self.calls if call.child for charge in call.child.charges), *self.run.charges]
 
     @property
     def prompt_charges(self) -> tuple[Charge, ...]:
@@ -172,8 +213,21 @@ def with_calls(state: State, calls: Iterable[Call]) -> State:
     return state._replace(reply=state.reply.with_calls(calls))
 
 
+def with_progress(state: State, call: Call) -> State:
+    assert state.reply
+    return state._replace(reply=state.reply.with_progress(call))
+
+
+def with_citations(state: State, citations: Iterable[Part]) -> State:
+    new = [citation for citation in citations if citation not in state.run.citations]
+    return with_run(state, citations=(*state.run.citations, *new)) if new else state
+
+
 def with_charges(charges: Iterable[Charge], more: Iterable[Charge]) -> tuple[Charge, ...]:
     merged = list(charges)
     for charge in more:
         add_charge(merged, charge)
     return tuple(merged)
+
+
+Run = RunState

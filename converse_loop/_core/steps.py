@@ -1,14 +1,16 @@
 """The loop's one decision: what happens next."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
 from .. import errors
 from .._messages import usage as _usage
 from .._messages.parts import FINISHED, text_of
-from . import memory
-from .calling import is_counted
+from .._messages.usage import Charge
+from . import memory, repeats
 from .calls import Call, OpenReply, Stage
+from .progress import is_counted
 from .rules import Limits, Rules
 from .state import State
 
@@ -44,6 +46,22 @@ class RunTools(NamedTuple):
     calls: list[Call]
 
 
+class UseChildren(NamedTuple):
+    """Run one child, or several that only read at once."""
+
+    calls: list[Call]
+
+
+class Deliver(NamedTuple):
+    """End a deferred call with the result that has come for it."""
+
+    call: Call
+
+
+class HearResults(NamedTuple):
+    """Give the model the late results of calls that it was told were under way."""
+
+
 class CheckAnswer(NamedTuple):
     text: str
 
@@ -56,7 +74,9 @@ class Exceed(NamedTuple):
     error: errors.LimitExceeded
 
 
-Step: TypeAlias = Ask | Summarise | Prepare | Skip | RunTools | CheckAnswer | Stop | Exceed
+Step: TypeAlias = (
+    Ask | Summarise | Prepare | Skip | RunTools | UseChildren | Deliver | HearResults | CheckAnswer | Stop | Exceed
+)
 
 
 def next_step(state: State, rules: Rules, summarise_from: int = 0) -> Step:
@@ -66,8 +86,12 @@ def next_step(state: State, rules: Rules, summarise_from: int = 0) -> Step:
         return _next_calls(state, reply, rules)
     if reply and reply.stop_reason in FINISHED and run.answer is None:
         return CheckAnswer(text_of(state.reply_parts))
+    if reply and _has_late_results(state):
+        return HearResults()
     if reply:  # Any other reason, known or not, ends the run with none of the reply's calls run.
         return Stop(reply.stop_reason)
+    if _has_late_results(state):
+        return HearResults()
     if run.answer:
         return Stop(FINISHED[0])
     if error := _limit_reached(state, rules.limits):
@@ -82,12 +106,23 @@ def _next_calls(state: State, reply: OpenReply, rules: Rules) -> Step:
         return Prepare(_within_limit(state, rules))
     if reply.is_waiting:
         return Stop("approval")
+    if reply.next == len(reply.calls):
+        return HearResults() if _has_late_results(state) else Stop("waiting")
     first = reply.calls[reply.next]
+    if first.given:
+        return Deliver(first)
     if first.ending:
         return Skip(_neighbours(reply, lambda call: call.ending is not None))
-    if _can_share(first):
-        return RunTools(_neighbours(reply, _can_share))
-    return RunTools([first])
+    run = UseChildren if first.traits.is_loop else RunTools
+    if first.traits.read_only:
+        return run(_neighbours(reply, lambda call: _only_reads(call) and call.traits.is_loop == first.traits.is_loop))
+    if first.stage is Stage.PREPARED and (first := repeats.judged(state, first, rules)).ending:
+        return Skip([first])
+    return run([first])
+
+
+def _has_late_results(state: State) -> bool:
+    return any(call.given for call in state.deferred)
 
 
 def _within_limit(state: State, rules: Rules) -> list[Call]:
@@ -100,8 +135,8 @@ def _within_limit(state: State, rules: Rules) -> list[Call]:
     return calls
 
 
-def _can_share(call: Call) -> bool:
-    return call.ending is None and call.traits.read_only and not call.traits.is_loop
+def _only_reads(call: Call) -> bool:
+    return call.traits.read_only and not (call.ending or call.given)
 
 
 def _neighbours(reply: OpenReply, belongs: Callable[[Call], bool]) -> list[Call]:
@@ -109,7 +144,7 @@ def _neighbours(reply: OpenReply, belongs: Callable[[Call], bool]) -> list[Call]
     calls = []
     for index in range(reply.next, len(reply.calls)):
         call = reply.calls[index]
-        if call.stage is Stage.ENDED:
+        if call.stage is Stage.ENDED or call.is_parked:
             continue
         if not belongs(call):
             break
@@ -133,15 +168,16 @@ def _limit_reached(state: State, limits: Limits) -> errors.LimitExceeded | None:
     return None
 
 
-def budgets_left(state: State, limits: Limits, call: Call) -> tuple[int | None, float | None]:
-    """The tokens and the dollars that the loop behind `call` may use, counting what it has used so far."""
-    own = list(call.inner_charges)
-    tokens = dollars = None
-    if limits.token_budget is not None:
-        tokens = max(limits.token_budget - _tokens(state) + _usage.summed(own)["totalTokens"], 0)
-    if limits.cost_budget is not None:
-        dollars = max(limits.cost_budget - _dollars(state) + sum(map(_usage.price, own)), 0.0)
-    return tokens, dollars
+def limits_within(limits: Limits, outer: Limits, spent: list[Charge]) -> Limits:
+    """A child's limits, given its parent's and what the parent and its other children have `spent` of those."""
+    tokens, dollars = limits.token_budget, limits.cost_budget
+    if outer.token_budget is not None:
+        left = max(outer.token_budget - _usage.summed(spent)["totalTokens"], 0)
+        tokens = left if tokens is None else min(tokens, left)
+    if outer.cost_budget is not None:
+        rest = max(outer.cost_budget - sum(map(_usage.price, spent)), 0.0)
+        dollars = rest if dollars is None else min(dollars, rest)
+    return replace(limits, token_budget=tokens, cost_budget=dollars)
 
 
 def _tokens(state: State) -> int:

@@ -1,21 +1,26 @@
 """The transitions of a run: its replies, its answer, its summaries and its end."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from .._messages.parts import CORRECTION, Message, Reply, append_reply, cut_off_notice
+from .._messages.parts import CORRECTION, Message, Part, Reply, append_reply, cut_off_notice
 from .._messages.usage import Charge, total_tokens
 from . import memory
-from .calling import end_all, end_interrupted_calls, leave_reply
 from .calls import Answer, Ending, OpenReply
+from .progress import end_all, end_interrupted_calls, leave_reply
 from .rules import Asks, Rules
-from .state import State, Summary, with_charges, with_run
+from .state import State, Summary, with_charges, with_citations, with_run
 
 WRITTEN_CALL = (
     f"{CORRECTION} it is a tool call written out as text, so nothing ran. "
     "Answer again, through the tool interface or in words."
 )
 MAX_WRITTEN_CALLS = 1
+EMPTY_REPLY = (
+    f"{CORRECTION} it is empty, and the user has been shown no answer. "
+    "Answer again, through the tool interface or in words, and in full."
+)
+MAX_EMPTY_REPLIES = 1
 
 
 # Replies and answers.
@@ -30,12 +35,23 @@ def add_reply(state: State, reply: Reply, charge: Charge, view: Mapping[str, Any
         charges=with_charges(state.run.charges, [charge]),
         reply_at=position if len(messages) > position else None,
         shown="",
+        empty_replies=0 if calls else state.run.empty_replies,
     )
     counted = state.memory._replace(view=view)
     if tokens := total_tokens(reply["usage"]):
         counted = counted._replace(tokens=tokens, counted=len(messages))
     opened = OpenReply(reply["stop_reason"], calls, is_prepared=not calls)
-    return state._replace(messages=messages, reply=opened, run=run, memory=counted, answered_at=now)
+    state = state._replace(messages=messages, reply=opened, run=run, memory=counted, answered_at=now)
+    return with_citations(state, citations_in(reply["parts"]))
+
+
+def citations_in(parts: list[Part]) -> list[Part]:
+    return [citation for part in parts for citation in part.get("citationsContent", {}).get("citations", ())]
+
+
+def add_charges(state: State, charges: Iterable[Charge]) -> State:
+    """For model calls whose replies are no part of the history."""
+    return with_run(state, charges=with_charges(state.run.charges, charges))
 
 
 def cut_reply_short(state: State, shown: str, charge: Charge | None) -> State:
@@ -56,9 +72,20 @@ def reject_answer(state: State, problem: str) -> State:
 def reject_written_call(state: State) -> State:
     """A call that was written as text never runs. The model is asked once to make it properly."""
     if state.run.written_calls >= MAX_WRITTEN_CALLS:
-        assert state.reply
-        return state._replace(reply=state.reply._replace(stop_reason="malformed_tool_use"))
+        return _unanswered(state, "malformed_tool_use")
     return _send_back(with_run(state, written_calls=state.run.written_calls + 1), WRITTEN_CALL)
+
+
+def reject_empty_reply(state: State) -> State:
+    """A reply with nothing to show is no answer. The model is asked once more."""
+    if state.run.empty_replies >= MAX_EMPTY_REPLIES:
+        return _unanswered(state, "no_answer")
+    return _send_back(with_run(state, empty_replies=state.run.empty_replies + 1), EMPTY_REPLY)
+
+
+def _unanswered(state: State, stop_reason: str) -> State:
+    assert state.reply
+    return state._replace(reply=state.reply._replace(stop_reason=stop_reason))
 
 
 def _send_back(state: State, problem: str) -> State:
@@ -92,7 +119,7 @@ def go_without_summary(state: State, charge: Charge | None) -> State:
 
 
 def stop(state: State, reason: str, rules: Rules) -> State:
-    """The run has ended, for good or until someone decides."""
+    """The run has ended, for good or until a decision or a result comes."""
     reply = state.reply
     if reply and reply.calls and reply.stop_reason != "tool_use":
         if any(rules.traits(call.name).asks is not Asks.NEVER for call in reply.calls):
@@ -103,14 +130,14 @@ def stop(state: State, reason: str, rules: Rules) -> State:
     return with_run(state, outcome=reason, finished=True)
 
 
-def interrupt(state: State, reason: str, *, resumable: bool, refused: bool = False) -> State:
+def interrupt(state: State, reason: str, *, resumable: bool) -> State:
     """The run stops short. Unless it is `resumable` from a store, its history has to stand alone."""
     if state.run.finished:
         return state
     state = end_interrupted_calls(state)
     if not resumable and state.reply and state.reply.stop_reason == "tool_use":
         state = leave_reply(state)
-    return with_run(state, outcome=reason, refused=refused)
+    return with_run(state, outcome=reason)
 
 
 # Bookkeeping.

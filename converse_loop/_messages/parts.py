@@ -17,6 +17,8 @@ CORRECTION = "That answer is not valid:"
 """How the message starts that sends an answer back."""
 DECIDED_BY = "[Decided by "
 """How the last block of a result starts if it names who approved or denied the call. Requests leave it out."""
+LATE_RESULT = "[A late result: the call "
+"""How the message starts that brings the result of a deferred call."""
 
 
 class Reply(TypedDict):
@@ -93,8 +95,10 @@ def is_correction(text: str) -> bool:
 
 def is_prompt(message: Message) -> bool:
     """Whether a person wrote some of this message."""
-    ours = ("toolResult" in part or is_correction(str(part.get("text"))) for part in parts_of(message))
-    return message["role"] == "user" and not all(ours)
+    parts = parts_of(message)
+    if message["role"] != "user" or (parts and str(parts[0].get("text")).startswith(LATE_RESULT)):
+        return False
+    return not all("toolResult" in part or is_correction(str(part.get("text"))) for part in parts)
 
 
 def part_text(part: Part) -> str:

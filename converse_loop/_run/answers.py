@@ -5,15 +5,16 @@ from typing import Any
 
 from .._bedrock.wire.written_calls import written_as_call
 from .._core import transitions
-from .._core.calling import Prepared
 from .._core.calls import Answer, Call, Ending
+from .._core.progress import Prepared
 from .._core.report import answer_text
 from .._core.state import State
 from .._messages.json import compact
+from .._messages.media import is_file
 from .._messages.parts import FINISHED, CallDelta, Part, calls_in
 from .._tools.output import ANSWER_TOOL, Output
 from ..errors import BadCall, SessionError
-from ..events import Event, OutputDelta, Retry, TextDelta
+from ..events import Event, OutputDelta, ReasoningDelta, Retry, TextDelta
 from .setup import Setup
 
 _PARSES = 64
@@ -29,6 +30,8 @@ class Answers:
 
     def check_text(self, state: State, text: str) -> State:
         output, problem = self._setup.output, None
+        if not (text.strip() or any(map(is_file, state.reply_parts))):
+            return transitions.reject_empty_reply(state)
         if output:
             try:
                 return transitions.accept_answer(state, self._keep(output, output.check_text(text, self._context)))
@@ -74,7 +77,7 @@ class Answers:
             raise SessionError("The stored answer does not fit this loop's output type.") from error
 
 
-class Shown:
+class Streamed:
     """What a stream's consumer has been shown of the reply that is on its way."""
 
     def __init__(self, output: Output | None) -> None:
@@ -101,6 +104,10 @@ class Shown:
         if isinstance(event, Retry):
             self._reset()
         return [event]
+
+    def hold_back(self, event: Any) -> list[Event]:
+        """For a reply that `after_reply` has yet to see."""
+        return [] if isinstance(event, TextDelta | ReasoningDelta | CallDelta) else [event]
 
     def _grown(self, pieces: list[str]) -> list[Event]:
         self._length += len(pieces[-1])

@@ -8,11 +8,10 @@ from typing import Any
 from .._core import opening
 from .._core.approvals import Approvals, Approve, Deny
 from .._core.calls import Decision
-from .._core.state import State
 from .._messages.json import digest, plain
 from .._messages.media import Content, to_messages
-from ..errors import BadCall, UsageError
-from .setup import Setup, check_listener
+from ..errors import UsageError
+from .setup import Approver, check_listener
 from .waiting import Listener
 
 MAX_ID_LENGTH = 256
@@ -21,7 +20,7 @@ MAX_OWNER_LENGTH = 2048
 
 @dataclass(frozen=True)
 class RunArguments:
-    """The fields are those of `RunOptions`, and one for callers who may not choose a new session's name."""
+    """The fields are those of `RunOptions`, and three that only the ways in give."""
 
     input: Content | None = None
     session: str | None = None
@@ -30,10 +29,14 @@ class RunArguments:
     timeout: float | None = None
     context: Any = None
     owner: str | None = None
-    regenerate: bool = False
+    regenerate: bool | int = False
+    results: Mapping[str, Any] | None = None
+    if_busy: str = "raise"
     metadata: Mapping[str, Any] | None = None
     on_event: Listener | None = None
     must_exist: bool = False
+    by_user: bool = False
+    approver: Approver | None = None
 
     def __post_init__(self) -> None:
         for name, value in (("session", self.session), ("request_id", self.request_id)):
@@ -48,9 +51,26 @@ class RunArguments:
             )
         if isinstance(self.input, str) and not self.input.strip():
             raise UsageError("The prompt is blank.")
-        if self.regenerate and self.approvals:
-            raise UsageError("Send regenerate or approvals, not both: regenerating denies whatever is pending.")
+        self._check_what_is_asked()
         check_listener(self.on_event)
+
+    def _check_what_is_asked(self) -> None:
+        if self.if_busy not in ("raise", "queue"):
+            raise UsageError(f'if_busy is "raise" or "queue", not {self.if_busy!r}.')
+        if not isinstance(self.regenerate or 0, int) or (self.regenerate or 0) < 0:
+            raise UsageError("regenerate is True, or which prompt to go back to, counted from the end.")
+        if self.regenerate and (self.approvals or self.results):
+            raise UsageError("Send regenerate alone, not with approvals or results: it denies whatever is pending.")
+        if self.results is None:
+            return
+        if not (isinstance(self.results, Mapping) and all(isinstance(key, str) for key in self.results)):
+            raise UsageError("results maps each waiting call's id to a value, or to a ToolError.")
+        if self.results and self.input:
+            raise UsageError("Send a prompt or results, not both.")
+
+    @property
+    def only_resumes(self) -> bool:
+        return not (self.input or self.approvals or self.results or self.regenerate or self.request_id)
 
     @property
     def approved_contexts(self) -> dict[str, Any]:
@@ -62,31 +82,30 @@ class RunArguments:
     def for_core(self) -> opening.Request:
         """This may read files."""
         prompt = to_messages(self.input)
-        decisions = {call_id: _decision(given) for call_id, given in (self.approvals or {}).items()}
+        claims = self.approver and self.approver.claims
+        decisions = {key: _decision(given)._replace(claims=claims) for key, given in (self.approvals or {}).items()}
         if self.session and prompt and decisions:
             raise UsageError("Send a prompt or approvals, not both: a new prompt denies whatever is pending.")
-        if self.session and prompt and self.regenerate:
-            raise UsageError("Send a prompt or regenerate, not both: the session has the prompt already.")
+        if self.session:
+            opening.check_prompt(prompt)
+        elif self.results:
+            raise UsageError("results= needs the session of the run that deferred the call.")
         key = None
-        if self.request_id:
+        if self.request_id and not self.results:  # A result is known by its call, and another one must be refused.
             said = {call_id: _as_said(decision) for call_id, decision in decisions.items()}
             key = digest(self.request_id, "regenerate" if self.regenerate else said or None)
         metadata = None if self.metadata is None else plain(self.metadata)
-        return opening.Request(prompt, decisions, self.regenerate, key, metadata, time.time(), self.must_exist)
-
-
-def check_edits(setup: Setup, state: State, decisions: Mapping[str, Decision]) -> None:
-    """An approver hears at once of an edit that does not fit, and the call goes on waiting. This blocks."""
-    for call in state.pending:
-        if (decision := decisions.get(call.id)) and decision.input is not None:
-            owner: Setup | None = setup
-            for name in call.via:
-                owner = owner and owner.children.get(name)
-            try:
-                if owner:
-                    owner.toolbox.find(call.name).read(decision.input)
-            except BadCall as error:
-                raise UsageError(f"The edit was not accepted, and the call still waits. {error}") from None
+        return opening.Request(
+            prompt,
+            decisions,
+            regenerate=int(self.regenerate or 0),
+            key=key,
+            fingerprint=digest(prompt) if key or self.if_busy == "queue" else "",
+            metadata=metadata,
+            now=time.time(),
+            must_exist=self.must_exist,
+            by_user=self.by_user,
+        )
 
 
 def _is_name(value: object) -> bool:

@@ -2,69 +2,106 @@
 
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, TypeVar
 
 from .._core import memory
-from .._core.calling import Prepared
-from .._core.calls import NOT_RUN, Call, Ending
+from .._core.calls import Call, Decision, Ending
+from .._core.deciding import edited
+from .._core.progress import Prepared
 from .._messages.json import plain, valid_text
+from .._messages.outcomes import NOT_RUN, Outcome, sealed
 from .._messages.parts import Part, log, shorten
-from .._options import AfterTool
 from .._tools.context import ToolContext
 from .._tools.declare import Arguments, Tool, tool
-from .._tools.results import failure_of
-from ..errors import BadCall, ToolError
-from ..events import Outcome, ToolCall
+from .._tools.results import Passed, failure_content, log_failure, redacted, redacted_json
+from ..errors import BadCall, ToolError, UsageError
+from ..events import ToolCall
 from .keeper import Keeper
 from .recall import MAX_WHOLE_CHARS, Recall
 from .setup import Setup, Surroundings
 from .waiting import OutOfTime, Steps
 
+T = TypeVar("T")
+
 WITHHELD = "[Withheld: the call has ended, but this part of its result cannot be shown.]"
+
+
+class _Overridden(ToolError):
+    """An approver's edit gives an argument another value than `before_tool` does."""
 
 
 class Hooks:
     """For one run. Whatever breaks here fails closed: the call is refused, or its result is withheld."""
 
     def __init__(self, setup: Setup, around: Surroundings, keeper: Keeper) -> None:
-        self._setup, self._around, self._keeper, self._scheduler = setup, around, keeper, around.scheduler
-        self.after_tools: tuple[AfterTool, ...] = around.after_tools
-        if setup.after_tool and setup.after_tool not in around.after_tools:
-            self.after_tools = (setup.after_tool, *around.after_tools)
+        self._setup, self._keeper, self._scheduler = setup, keeper, around.scheduler
+        self.around = around._replace(
+            before_tools=_inside_out(setup.before_tool, around.before_tools),
+            after_tools=_inside_out(setup.after_tool, around.after_tools),
+        )
+        """With this loop's hooks, as its children get it."""
         self._validated: dict[str, tuple[Tool, Arguments]] = {}
 
     @property
     def are_used(self) -> bool:
-        return bool(self._setup.before_tool or self.after_tools)
+        return bool(self.around.before_tools or self.around.after_tools)
 
-    def context(self, call: Call) -> ToolContext[Any]:
-        around = self._around
-        return ToolContext(around.context, call.id, around.session, around.row, around.scheduler.left)
+    def of(self, call: Call) -> "Hooks":
+        """Those of the child that made this call, or as near to it as a redeploy has left."""
+        hooks = self
+        for name in call.via:
+            if child := hooks._setup.children.get(name):
+                hooks = Hooks(child, hooks.around, self._keeper)
+        return hooks
 
     def context_in_tool(
         self, call: Call, clock: Callable[[], float | None], listener: Callable[[Any], None]
     ) -> ToolContext[Any]:
-        """Only the tool itself is given what its approver put in place of the run's context."""
-        around = self._around
-        context = around.approved_contexts.get(call.id, around.context)
-        return ToolContext(context, call.id, around.session, around.row, clock, listener)
+        """Only the tool itself is given its approver's context in place of the run's."""
+        around, claims = self.around, call.decision and call.decision.claims
+        if call.id in around.approved_contexts:
+            context = around.approved_contexts[call.id]
+        else:
+            context = around.approver.context_of(claims) if around.approver and claims is not None else around.context
+        key = call.idempotency_key
+        return ToolContext(context, key, around.session, around.row, clock, listener, owner=around.owner)
+
+    # Before a call.
 
     def prepare(self, call: Call) -> Steps[Prepared]:
         outcome: Outcome = "invalid"
         try:
-            tool, arguments = yield from self._validate(call)
+            tool, given = yield from self._validate(call)
             outcome = "refused"
-            arguments = yield from self._before_tool(call, tool, arguments)
+            arguments = yield from self._before_tool(call, tool, given)
         except OutOfTime:
             raise
         except Exception as error:
-            return Prepared(call.input, ending=(yield from self.failure(call, outcome, error)))
+            ending = yield from self.failure(call, outcome, error)
+            return Prepared(call.input, ending=ending, hidden=call.hidden)
         self._validated[call.id] = (tool, arguments)
         needs_approval = bool(tool.options.approval)
         if callable(tool.options.approval) and call.decision is None:
-            judge = partial(tool.needs_approval, arguments.values, self.context(call))
+            judge = partial(tool.needs_approval, arguments.values, self.around.tool_context(call.id))
             needs_approval = yield from self._scheduler.call(judge)
-        return Prepared(call.input if _is_same(arguments.json, call.input) else arguments.json, needs_approval)
+        hidden = tuple(name for name in arguments.json if name in call.hidden or _differ(name, given, arguments))
+        final = call.input if _is_same(arguments.json, call.input) else arguments.json
+        return Prepared(final, needs_approval, hidden=hidden)
+
+    def check_edit(self, call: Call, decision: Decision) -> Steps[None]:
+        """An approver hears at once of an edit that cannot run, and the call goes on waiting."""
+        call = call._replace(input=decision.input, edited=edited(call.input, decision))
+        try:
+            tool = self._setup.toolbox.find(call.name)
+            arguments = yield from self._scheduler.finish(partial(tool.read, call.input))
+            if call.edited:
+                yield from self._before_tool(call, tool, arguments)
+        except (BadCall, _Overridden) as error:
+            raise UsageError(f"The edit was not accepted, and the call still waits. {error}") from None
+        except OutOfTime:
+            raise
+        except Exception:  # The call is refused when it is prepared, like any other that the hook raises for.
+            return
 
     def bind(self, call: Call) -> Steps[tuple[Tool, Arguments]]:
         """The tool and the arguments of a prepared call. One that an earlier run prepared is validated afresh."""
@@ -72,8 +109,7 @@ class Hooks:
 
     def _validate(self, call: Call) -> Steps[tuple[Tool, Arguments]]:
         tool = self._find(call.name)
-        arguments = tool.plain_arguments(call.input)
-        return tool, arguments or (yield from self._scheduler.finish(partial(tool.validate, call.input)))
+        return tool, (yield from self._scheduler.finish(partial(tool.validate, call.input)))
 
     def _find(self, name: str) -> Tool:
         """Raises BadCall."""
@@ -90,54 +126,62 @@ class Hooks:
         recall = Recall(name, lambda: keeper.state, keeper.records, self._setup.max_result_chars)
         return Tool(tool(recall.recall, name=name, read_only=True))
 
-    def _before_tool(self, call: Call, tool: Tool, arguments: Arguments) -> Steps[Arguments]:
-        if (hook := self._setup.before_tool) is None:
+    def _before_tool(self, call: Call, tool: Tool, given: Arguments) -> Steps[Arguments]:
+        arguments = given
+        for hook in self.around.before_tools:
+            shown = ToolCall(call.id, call.name, plain(arguments.json), parent=call.parent)
+            changed = yield from self._scheduler.call(partial(hook, shown, self.around.tool_context(call.id)))
+            if not isinstance(changed, Mapping | None):
+                raise TypeError(f"before_tool returns a dict of arguments or None, not {type(changed).__name__}.")
+            if changed is not None:
+                arguments = yield from self._validate_hooks(tool, changed)
+        if not call.edited or arguments is given:
             return arguments
-        shown = ToolCall(call.id, call.name, plain(arguments.json))
-        changed = yield from self._scheduler.call(partial(hook, shown, self.context(call)))
-        if changed is None:
-            return arguments
-        if not isinstance(changed, Mapping):
-            raise TypeError(f"before_tool returns a dict of arguments or None, not {type(changed).__name__}.")
-        if call.edited:  # What the approver saw has been through the hook already, and is what must run.
-            changed = {**changed, **arguments.json}
+        if clashes := [name for name in call.edited if name in given.json and _differ(name, given, arguments)]:
+            raise _Overridden(f"before_tool sets {', '.join(clashes)}, which an edit cannot change.")
+        # What the approver saw and left alone has been through the hook already, and is what must run.
+        return (yield from self._validate_hooks(tool, {**arguments.json, **given.json}))
+
+    def _validate_hooks(self, tool: Tool, changed: Mapping[str, Any]) -> Steps[Arguments]:
         try:
             return (yield from self._scheduler.finish(partial(tool.validate, dict(changed))))
         except BadCall as error:  # It is not the model's fault, and may quote what the model is not to see.
             raise TypeError(f"before_tool returned arguments that do not fit. {error}") from error
 
+    # After a call.
+
     def failure(self, call: Call, outcome: Outcome, error: Exception) -> Steps[Ending]:
         """For a call that did not run."""
         setup = self._setup
-        (block,) = failure_of(call.name, error, MAX_WHOLE_CHARS, details=setup.error_details)
+        (block,) = failure_content(error, MAX_WHOLE_CHARS, details=setup.error_details)
         if not isinstance(error, BadCall):
             reason = block["text"] if isinstance(error, ToolError) else f"the call was {outcome} ({block['text']})."
             block = {"text": f"{NOT_RUN} {reason}"}
+        yield from self.log_failure(call, error)
         (block,) = yield from self.after_tool(call, [block])
-        return Ending.saying(outcome, shorten(block["text"], setup.max_result_chars))
+        return Ending(outcome, sealed(outcome, [{"text": shorten(block["text"], setup.max_result_chars)}]))
+
+    def log_failure(self, call: Call, error: Exception) -> Steps[None]:
+        yield from self._with_hooks(partial(log_failure, call.name, error, self.passed(call)))
 
     def after_tool(self, call: Call, content: list[Part]) -> Steps[list[Part]]:
-        if not self.after_tools:
-            return content
-        blocks = []
-        for block in content:
-            if "text" in block:
-                block = {"text": (yield from self._passed(call, block["text"]))}
-            elif found := block.get("searchResult"):
-                title, source = (yield from self._passed(call, found["title"])), found["source"]
-                source, inner = (
-                    (yield from self._passed(call, source)),
-                    (yield from self.after_tool(call, found["content"])),
-                )
-                block = {"searchResult": found | {"title": title, "source": source, "content": inner}}
-            blocks.append(block)
-        return blocks
+        return (yield from self._with_hooks(partial(redacted, content, self.passed(call))))
 
-    def _passed(self, call: Call, text: str) -> Steps[str]:
-        for hook in self.after_tools:
+    def after_tool_json(self, call: Call, data: Any) -> Steps[Any]:
+        passed = self.passed(call)
+        return (yield from self._with_hooks(partial(redacted_json, data, passed))) if passed and data else data
+
+    def _with_hooks(self, work: Callable[[], T]) -> Steps[T]:
+        return self._scheduler.finish(work, blocks=bool(self.around.after_tools))
+
+    def passed(self, call: Call) -> Passed | None:
+        """The `after_tool` hooks as one function, which blocks and never raises."""
+        return partial(self._pass, call) if self.around.after_tools else None
+
+    def _pass(self, call: Call, text: str) -> str:
+        for hook in self.around.after_tools:
             try:
-                ask = partial(hook, call.described.as_event(), text, self.context(call))
-                changed = yield from self._scheduler.call(ask, in_time=False)
+                changed = self._scheduler.settle(hook(call.as_event(), text, self.around.tool_context(call.id)))
                 if not isinstance(changed, str | None):
                     raise TypeError("after_tool returns a string or None.")
             except Exception as error:  # Its message may quote the text.
@@ -145,6 +189,15 @@ class Hooks:
                 return WITHHELD
             text = text if changed is None else valid_text(changed)
         return text
+
+
+def _inside_out(own: T | None, outer: tuple[T, ...]) -> tuple[T, ...]:
+    """The outermost loop's hook has the last word, and a hook that two loops share runs once."""
+    return outer if own is None or own in outer else (own, *outer)
+
+
+def _differ(name: str, one: Arguments, other: Arguments) -> bool:
+    return one is not other and not (name in one.json and name in other.json and one.json[name] == other.json[name])
 
 
 def _is_same(one: Any, other: Any) -> bool:

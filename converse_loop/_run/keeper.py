@@ -8,6 +8,7 @@ from functools import partial
 from .._core import transitions
 from .._core.calls import Call
 from .._core.state import State
+from .._messages.outcomes import SUCCESSES
 from ..events import ToolResult
 from ..sessions._records import Records
 from .waiting import Scheduler, Steps
@@ -25,6 +26,12 @@ class Keeper:
         self._announced: set[str] = set()
         self._owed: deque[Call] = deque()
 
+    def for_child(self, state: State, records: Records) -> "Keeper":
+        """A child's call that ends only when its parent leaves it is still announced once."""
+        child = Keeper(state, records, self._scheduler)
+        child._announced = self._announced
+        return child
+
     def save_now(self, *, release: bool = False) -> None:
         """This blocks."""
         self.records.save(self.state, release=release)
@@ -38,10 +45,10 @@ class Keeper:
             yield from self._scheduler.finish(partial(self.save_now, release=release))
 
     def announce(self, call: Call) -> Steps[None]:
-        """A loop that paused was announced by the run in which it began."""
-        if call.id not in self._announced and not (call.inner_decisions or call.inner_pending):
+        """A child that paused, or a call that was deferred, was announced by the run in which it began."""
+        if call.id not in self._announced and not (call.child or call.deferral):
             self._announced.add(call.id)
-            yield call.described.as_event()
+            yield call.as_event()
 
     def report(self) -> Steps[None]:
         """Give each call that has ended its one `ToolResult`."""
@@ -57,4 +64,5 @@ def _as_event(call: Call) -> ToolResult:
     assert call.ending
     outcome, content, seconds = call.ending
     blocks = [dict(block) if "text" in block else copy.deepcopy(block) for block in content]
-    return ToolResult(call.id, call.name, blocks, outcome != "ok", outcome, seconds, call.decision and call.decision.by)
+    by = call.decision and call.decision.by
+    return ToolResult(call.id, call.name, blocks, outcome not in SUCCESSES, outcome, seconds, by, parent=call.parent)

@@ -1,64 +1,77 @@
 """Carrying out the steps that the core names, for a conversation that is open."""
 
 import time
-from dataclasses import replace
+from collections.abc import Callable
 from functools import partial
 
-from .._core import calling, memory, opening, transitions
-from .._core.calling import Prepared
-from .._core.calls import Call, Ending
-from .._core.report import answer_text
-from .._core.rules import Rules
+from .._core import deciding, memory, progress, transitions
+from .._core.calls import Call
+from .._core.progress import Prepared
+from .._core.rules import Limits, Rules
 from .._core.steps import (
     Ask,
     CheckAnswer,
+    Deliver,
     Exceed,
+    HearResults,
     Prepare,
     RunTools,
     Skip,
     Step,
     Stop,
     Summarise,
-    budgets_left,
+    UseChildren,
     next_step,
 )
-from .._messages.parts import FINISHED, is_prompt
-from .._messages.usage import summed
-from ..errors import LimitExceeded
-from ..events import Event, ToolCall, ToolProgress, ToolResult, TurnEnd
-from .answers import Answers, Shown
+from .._messages.parts import is_prompt, log
+from ..events import TextDelta, TurnEnd
+from .answers import Answers, Streamed
 from .calls import Calls
+from .children import Children
 from .hooks import Hooks
 from .keeper import Keeper
 from .model import Model, ModelTurn, Question
+from .screening import screened_reply
 from .setup import Setup, Surroundings
 from .tracing import Span
-from .waiting import Steps, relay, soonest, uninterrupted
+from .waiting import Steps, relay, uninterrupted
 
-UNANSWERED = "It stopped before it had an answer ({reason}). What it did stands."
 _QUICK_TO_CHECK = 10_000  # Characters of an answer, which is searched for a call written as text.
 
 
 class Runner:
     def __init__(
-        self, setup: Setup, around: Surroundings, keeper: Keeper, span: Span, rules: Rules | None = None
+        self, setup: Setup, around: Surroundings, keeper: Keeper, span: Span, limits: Callable[[], Limits] | None = None
     ) -> None:
+        """A child's `limits` depend on what its parent has left."""
         self._setup, self._around, self._keeper, self._span = setup, around, keeper, span
-        self._rules, self._scheduler = rules or setup.rules, around.scheduler
+        self._limits, self._scheduler = limits, around.scheduler
         self.model = Model(setup.routes, around.scheduler, stream=around.is_streamed, gate=around.gate)
         self.answers = Answers(setup, around.context, is_stored=keeper.records.is_stored)
         self.given_turn: ModelTurn | None = None
         """The next reply, if it was got some other way."""
-        self._hooks = Hooks(setup, around, keeper)
-        self._calls = Calls(setup, around, keeper, self._hooks, span)
+        self.hooks = Hooks(setup, around, keeper)
+        self._calls = Calls(setup, keeper, self.hooks, span)
 
-    def run(self, *, own_turns_only: bool = False) -> Steps[None]:
-        """Until the core says stop. With `own_turns_only`, nothing that was there before is summarised."""
+    @property
+    def _rules(self) -> Rules:
+        return self._setup.rules._replace(limits=self._limits()) if self._limits else self._setup.rules
+
+    def run(self, *, own_turns_only: bool = False, collect: Callable[..., bool] | None = None) -> Steps[None]:
+        """Until the core says stop. With `own_turns_only`, nothing that was there before is summarised.
+
+        `collect` adds what has come to the session's inbox, before each model call and before the end.
+        """
         keeper, messages = self._keeper, self._keeper.state.messages
         start = len(messages) if own_turns_only else memory.first_to_summarise(messages)
         yield from keeper.report()  # The calls that opening the conversation has ended.
         while not keeper.state.run.finished:
-            yield from self.take(next_step(keeper.state, self._rules, start))
+            step = next_step(keeper.state, self._rules, start)
+            has_news = False
+            if collect and isinstance(step, Ask | Stop):
+                has_news = yield from self._scheduler.finish(partial(collect, before_asking=isinstance(step, Ask)))
+            if not has_news:
+                yield from self.take(step)
 
     def take(self, step: Step) -> Steps[None]:
         keeper = self._keeper
@@ -69,17 +82,6 @@ class Runner:
                 from .summary import summarise
 
                 yield from summarise(step, self._setup, self._around, keeper, self._span)
-            case Prepare(calls):
-                prepared = yield from self.prepare(calls)
-                keeper.state = calling.add_prepared(keeper.state, prepared, self._rules)
-            case Skip(calls):
-                keeper.state = calling.skip_calls(keeper.state, calls)
-                yield from keeper.save(needed=not all(call.answer for call in calls))
-                yield from keeper.report()
-            case RunTools([call]) if call.traits.is_loop:
-                yield from self._use_loop(call)
-            case RunTools(calls):
-                yield from self._calls.run(calls)
             case CheckAnswer(text):
                 check = partial(self.answers.check_text, keeper.state, text)
                 may_take_long = self._setup.output is not None or len(text) > _QUICK_TO_CHECK
@@ -88,33 +90,68 @@ class Runner:
                 keeper.state = transitions.stop(keeper.state, reason, self._rules)
             case Exceed(error):
                 raise error
+            case _:
+                yield from self._answer_calls(step)
+
+    def _answer_calls(self, step: Step) -> Steps[None]:
+        keeper = self._keeper
+        match step:
+            case Prepare(calls):
+                prepared = yield from self.prepare(calls)
+                keeper.state = progress.add_prepared(keeper.state, prepared, self._rules)
+            case Skip(calls):
+                _log_repeats(calls)
+                keeper.state = progress.skip_calls(keeper.state, calls)
+                yield from keeper.save(needed=not all(call.answer for call in calls))
+                yield from keeper.report()
+            case RunTools(calls):
+                yield from self._calls.run(calls)
+            case UseChildren(calls):
+                parts = (self._setup, self.hooks.around, keeper, self._calls)
+                yield from Children(*parts, lambda: self._rules.limits, _run_child).run(calls)
+            case Deliver(call):
+                assert call.given
+                yield from uninterrupted(self._calls.deliver(call, call.given))
+            case HearResults():
+                keeper.state = deciding.hear_late_results(keeper.state, self._setup.max_result_chars)
+                yield from keeper.save()
+                yield from keeper.report()
 
     def prepare(self, calls: list[Call]) -> Steps[dict[int, Prepared]]:
         prepared = {}
         for call in calls:
-            if call.ending:  # Denied under format 1, which did not keep prepared calls.
+            if call.ending:  # It is not to run, so no hook is asked.
                 prepared[call.number] = Prepared(call.input)
             elif call.name == self._rules.answer_tool:
                 prepared[call.number] = yield from self._scheduler.finish(partial(self.answers.check_call, call))
             else:
-                prepared[call.number] = yield from self._hooks.prepare(call)
+                prepared[call.number] = yield from self.hooks.prepare(call)
         return prepared
 
     def _ask(self) -> Steps[None]:
-        keeper, state = self._keeper, self._keeper.state
+        keeper, state, is_screened = self._keeper, self._keeper.state, self._setup.after_reply is not None
         turn, self.given_turn = self.given_turn, None
-        shown = Shown(self._setup.output if self._around.is_streamed else None)
-        if turn is None:
-            self._scheduler.require()
-            try:
-                turn = yield from relay(self.model.ask(self.question(), self._span), shown.convert)
-            except BaseException:
-                keeper.state = transitions.cut_reply_short(state, shown.text, self.model.unfinished())
-                raise
-        reply = turn.reply
+        shown = Streamed(self._setup.output if self._around.is_streamed else None)
+        try:
+            if turn is None:
+                self._scheduler.require()
+                asking = self.model.ask(self.question(), self._span.without_replies() if is_screened else self._span)
+                turn = yield from relay(asking, shown.hold_back if is_screened else shown.convert)
+            reply = turn.reply
+            if is_screened:
+                reply = yield from self._scheduler.finish(partial(screened_reply, reply, self._setup, self._around))
+        except BaseException:
+            cut = transitions.cut_reply_short(state, shown.text, turn.charge if turn else self.model.unfinished())
+            keeper.state = transitions.add_charges(cut, self.model.discarded())
+            raise
+        if discarded := self.model.discarded():
+            state = transitions.add_charges(state, discarded)
         keeper.state = transitions.add_reply(state, reply, turn.charge, turn.view, time.time())
+        if is_screened and reply["text"]:
+            yield from shown.convert(TextDelta(reply["text"]))
         yield from shown.rest(reply["parts"])
-        yield TurnEnd(reply["text"], reply["stop_reason"], dict(reply["usage"]))
+        citations = transitions.citations_in(reply["parts"])
+        yield TurnEnd(reply["text"], reply["stop_reason"], dict(reply["usage"]), citations=citations)
 
     def question(self) -> Question:
         state = self._keeper.state
@@ -129,78 +166,18 @@ class Runner:
             rewritten_before=memory.rewritten_before(state, messages),
         )
 
-    # Loops used as tools. Their steps are taken in this run's own, so the deadline and cancellation reach them.
 
-    def _use_loop(self, call: Call) -> Steps[None]:
-        self._scheduler.require()
-        yield from self._keeper.announce(call)
-        if not (task := (yield from self._calls.bind(call))):
-            return
-        yield from self._calls.mark_started(call)
-        began, setup = time.monotonic(), self._setup.children[call.name]
-        with self._calls.span_of(call) as span:
-            with span.with_content(setup.trace_content).child(
-                "invoke_agent", call.name, {"agent.name": call.name}
-            ) as inner:
-                child = yield from self._run_child(call, task.values["prompt"], inner)
-                inner.set_usage(summed(child.state.charges), child.state.run.outcome or "")
-            if not child.state.pending:
-                ending = _ending_of(child)._replace(seconds=time.monotonic() - began)
-                yield from uninterrupted(self._calls.record(call, ending, span))
-
-    def _run_child(self, call: Call, prompt: str, span: Span) -> Steps[Keeper]:
-        keeper, setup = self._keeper, self._setup.children[call.name]
-        tokens, dollars = budgets_left(keeper.state, self._rules.limits, call)
-        limits = replace(
-            setup.limits,
-            token_budget=soonest([tokens, setup.limits.token_budget]),  # type: ignore[arg-type]
-            cost_budget=soonest([dollars, setup.limits.cost_budget]),
-        )
-        rules, records = setup.rules._replace(limits=limits), keeper.records.child(call.id)
-        stored = yield from self._scheduler.finish(records.load)
-        child = Keeper(opening.open_child(keeper.state, call, stored, prompt, rules), records, self._scheduler)
-
-        def listen(event: Event) -> list[Event]:
-            """The loops above are told of its calls. Its text is only a result to them."""
-            if setup.on_event and setup.on_event not in self._around.on_events:
-                setup.on_event(event)
-            return [event] if isinstance(event, ToolCall | ToolProgress | ToolResult) else []
-
-        def listen_at_once(event: Event) -> None:
-            if listen(event) and self._around.listener:
-                self._around.listener(event)
-
-        around = self._around._replace(
-            on_events=(*self._around.on_events, setup.on_event),
-            listener=listen_at_once,
-            after_tools=self._hooks.after_tools,
-        )
-        try:
-            yield from relay(Runner(setup, around, child, span, rules).run(), listen)
-        except LimitExceeded as limit:
-            child.state = transitions.interrupt(child.state, limit.stop_reason, resumable=False)
-        except GeneratorExit:
-            raise
-        except BaseException:
-            child.state = transitions.interrupt(child.state, "interrupted", resumable=records.is_stored)
-            yield from uninterrupted(relay(self._follow(call, child), listen))
-            raise
-        yield from uninterrupted(relay(self._follow(call, child), listen))
-        return child
-
-    def _follow(self, call: Call, child: Keeper) -> Steps[None]:
-        self._keeper.state = calling.follow_child(self._keeper.state, call.number, child.state)
-        # Its final answer is stored only as the call's result, once `after_tool` has seen it.
-        if child.state.pending or not child.state.run.finished:
-            yield from child.save()
-        yield from child.report()
+def _run_child(
+    setup: Setup, around: Surroundings, keeper: Keeper, span: Span, limits: Callable[[], Limits]
+) -> Steps[None]:
+    return Runner(setup, around, keeper, span, limits).run()
 
 
-def _ending_of(child: Keeper) -> Ending:
-    run, text = child.state.run, answer_text(child.state)
-    if run.unknown:
-        names = ", ".join(call.name for call in run.unknown)
-        return Ending.saying("error", f"Its call to {names} was interrupted, outcome unknown. {text}".strip())
-    if run.outcome in FINISHED:
-        return Ending.saying("ok", text)
-    return Ending.saying("error", f"{UNANSWERED.format(reason=run.outcome)} {text}".strip())
+def _log_repeats(calls: list[Call]) -> None:
+    for call in calls:
+        if call.ending and call.ending.outcome == "repeated":
+            log.warning(
+                "The model repeated its call to %r, and was given the earlier result. "
+                "If such a call is meant to run again, declare the tool with repeatable=True.",
+                call.name,
+            )

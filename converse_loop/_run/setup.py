@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import os
 import sys
-from collections.abc import Mapping
+import zlib
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -13,9 +13,11 @@ from .._bedrock.options import Options
 from .._bedrock.request.template import Offer
 from .._bedrock.target import Route, require_prices, routes
 from .._core.rules import Asks, Limits, Rules, Traits
-from .._options import AfterTool, BeforeTool, LoopOptions
+from .._options import AfterTool, BeforeTool, LoopOptions, TextHook
+from .._tools.context import ToolContext
 from .._tools.declare import Tool
-from .._tools.functions import is_async, layers
+from .._tools.functions import is_async
+from .._tools.marks import declared_function
 from .._tools.output import ANSWER_TOOL, Output
 from .._tools.results import MAX_RESULT_CHARS
 from .._tools.toolbox import Toolbox
@@ -26,8 +28,9 @@ from .recall import recall_spec
 from .waiting import Listener, Scheduler
 
 MAX_PARALLEL_CALLS = 32
-CHILD = "__converse_loop_setup__"
-"""The attribute by which a function from `Loop.as_tool` leads to its loop."""
+CHILD = "__converse_loop_child__"
+"""The attribute in which a function from `Loop.as_tool` has its loop's setup, and itself."""
+_HOOKS = ("before_tool", "after_tool", "before_prompt", "after_reply")
 _READS = Traits(read_only=True, idempotent=True)
 
 
@@ -43,12 +46,16 @@ class Setup:
     on_event: Listener | None = None
     before_tool: BeforeTool | None = None
     after_tool: AfterTool | None = None
+    before_prompt: TextHook | None = None
+    after_reply: TextHook | None = None
     error_details: bool = False
     max_result_chars: int = MAX_RESULT_CHARS
     max_parallel_calls: int = MAX_PARALLEL_CALLS
     trace_content: bool = False
     recall: str | None = None
     """The name of the recall tool."""
+    all_repeatable: bool = False
+    """The course's functions run a call however often the model makes it, as the lessons have it."""
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Setup:
@@ -60,12 +67,10 @@ class Setup:
         if output and ANSWER_TOOL in toolbox.tools:
             raise ToolDefinitionError(f"With output=, the name {ANSWER_TOOL!r} is taken. Rename that tool.")
         limits = Limits(**{item.name: rest.pop(item.name) for item in fields(Limits) if item.name in rest})
-        as_given = ("on_event", "before_tool", "after_tool", "error_details", "trace_content", "max_parallel_calls")
+        as_given = ("on_event", *_HOOKS, "error_details", "trace_content", "max_parallel_calls")
         own = {name: rest.pop(name) for name in as_given if name in rest}
         own["max_result_chars"] = rest.pop("max_result_chars", MAX_RESULT_CHARS) or sys.maxsize
         sessions = rest.pop("sessions", None)
-        if isinstance(sessions, str | os.PathLike):
-            raise UsageError("sessions is a store, such as SQLiteSessions(path) or DynamoDBSessions(table).")
         recall = "recall"
         while recall in toolbox.tools:
             recall += "_earlier"
@@ -76,13 +81,10 @@ class Setup:
 
     def __post_init__(self) -> None:
         check_listener(self.on_event)
-        for name in self.children:
-            if self.toolbox.tools[name].options.timeout is not None:
-                raise ToolDefinitionError(
-                    f"{name!r} is a loop, so it takes no timeout. It has the run's, and its limits."
-                )
-        for name, hook in (("before_tool", self.before_tool), ("after_tool", self.after_tool)):
-            if not (hook is None or callable(hook)):
+        for name, child in self.children.items():
+            _check_child(self.toolbox.tools[name], child)
+        for name in _HOOKS:
+            if not ((hook := getattr(self, name)) is None or callable(hook)):
                 raise UsageError(f"{name} is one function, not {type(hook).__name__}.")
         if not (isinstance(self.max_parallel_calls, int) and self.max_parallel_calls > 0):
             raise UsageError(f"max_parallel_calls is a whole number above 0, not {self.max_parallel_calls!r}.")
@@ -92,6 +94,22 @@ class Setup:
         """The loops among the tools."""
         return {name: child for name, tool in self.toolbox.tools.items() if (child := _child_of(tool))}
 
+    @property
+    def side_effects(self) -> list[str]:
+        return [name for name, traits in self.rules.tools.items() if not traits.read_only]
+
+    @cached_property
+    def child_that_asks(self) -> str | None:
+        """One that can pause for approval, itself or through a child of its own."""
+        for name, child in self.children.items():
+            if child.child_that_asks or any(traits.asks for traits in child.rules.tools.values()):
+                return name
+        return None
+
+    @property
+    def redacts(self) -> bool:
+        return self.after_tool is not None or any(child.redacts for child in self.children.values())
+
     @cached_property
     def forbids_tools(self) -> bool:
         return bool(self.routes) and "none" in self.routes[0].options.choice
@@ -99,7 +117,7 @@ class Setup:
     @cached_property
     def rules(self) -> Rules:
         tools = self.toolbox.tools
-        traits = {name: _traits(tool, is_loop=name in self.children) for name, tool in tools.items()}
+        traits = {name: _traits(tool, name in self.children, self.all_repeatable) for name, tool in tools.items()}
         if self.recall:
             traits[self.recall] = _READS
         if self.output:
@@ -114,6 +132,14 @@ class Setup:
             child.require_prices()
 
 
+class Approver(NamedTuple):
+    """How a way in lets an approved call see who approved it, though it may run in a later request."""
+
+    claims: Any
+    """JSON, which is stored with this request's decisions."""
+    context_of: Callable[[Any], Any]
+
+
 class Surroundings(NamedTuple):
     """What a run hands down to the loops that it uses as tools."""
 
@@ -121,7 +147,9 @@ class Surroundings(NamedTuple):
     context: Any = None
     approved_contexts: Mapping[str, Any] = {}
     """By call id: what an approver gave in place of `context`."""
+    approver: Approver | None = None
     session: str | None = None
+    owner: str | None = None
     row: Mapping[str, Any] | None = None
     gate: Gate | None = None
     is_streamed: bool = False
@@ -129,8 +157,15 @@ class Surroundings(NamedTuple):
     """For events that cannot wait to be yielded."""
     on_events: tuple[Listener | None, ...] = ()
     """The listeners of this run and of the loops above."""
+    before_tools: tuple[BeforeTool, ...] = ()
     after_tools: tuple[AfterTool, ...] = ()
-    """Those of the loops above. They share a store and listeners with this one, so their redaction holds here too."""
+    """Those of the loops above, whose policy and redaction hold here too."""
+    check_for_stop: Callable[[], None] | None = None
+    """It blocks, and raises Stopped."""
+
+    def tool_context(self, key: str = "") -> ToolContext[Any]:
+        """For a hook or a predicate."""
+        return ToolContext(self.context, key, self.session, self.row, self.scheduler.left, owner=self.owner)
 
 
 def check_listener(on_event: object) -> None:
@@ -163,19 +198,35 @@ def _toolbox(given: dict[str, Any]) -> Toolbox:
 
 def _child_of(tool: Tool) -> Setup | None:
     """A user's decorator around it has to run, so then it is an ordinary tool."""
-    child = getattr(tool.function, CHILD, None)
-    if not isinstance(child, Setup):
-        return None
-    packages = (getattr(layer, "__globals__", {}).get("__package__") or "" for layer in layers(tool.function))
-    return child if all(package.partition(".")[0] == "converse_loop" for package in packages) else None
+    match getattr(tool.function, CHILD, None):
+        case (Setup() as child, function) if declared_function(tool.function) is function:
+            return child
+    return None
 
 
-def _traits(tool: Tool, *, is_loop: bool) -> Traits:
+def _check_child(tool: Tool, child: Setup) -> None:
+    if tool.options.timeout is not None:
+        raise ToolDefinitionError(f"{tool.name!r} is a loop, so it takes no timeout. It has the run's, and its limits.")
+    if tool.options.read_only and child.side_effects:
+        raise ToolDefinitionError(
+            f"{tool.name!r} is a loop, which is read-only if all its tools are. "
+            f"Declare {child.side_effects[0]!r} with read_only=True, if that is so."
+        )
+
+
+def _traits(tool: Tool, is_loop: bool, all_repeatable: bool) -> Traits:
     options = tool.options
     asks = Asks.NEVER
     if options.approval:
         asks = Asks.SOMETIMES if callable(options.approval) else Asks.ALWAYS
-    return Traits(bool(options.read_only), bool(options.idempotent or options.read_only), asks, is_loop)
+    return Traits(
+        read_only=bool(options.read_only),
+        idempotent=bool(options.idempotent or options.read_only),
+        asks=asks,
+        is_loop=is_loop,
+        repeatable=bool(options.repeatable or all_repeatable),
+        identity=zlib.crc32(tool.spec.get("description", "").encode()),
+    )
 
 
 def _defaults(tool: Tool) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from .model import Model, Question
 from .recall import entries_of
 from .setup import Setup, Surroundings
 from .tracing import Span
-from .waiting import Scheduler, Steps, relay
+from .waiting import Steps, relay
 
 _INSTRUCTION = """Summarise the conversation above. The assistant will go on with it from your summary alone, and can \
 look up the exact words by their id.
@@ -30,7 +30,7 @@ def summarise(step: Summarise, setup: Setup, around: Surroundings, keeper: Keepe
     """If this fails in any way, the run goes on without it. It may take half of the time that is left."""
     around.scheduler.require()
     left = around.scheduler.left()
-    scheduler = Scheduler(left and left / 2, around.scheduler.event_loop)
+    scheduler = around.scheduler.within(left and left / 2)
     model = Model(_routes(setup), scheduler, gate=around.gate)
     question = Question([{"role": "user", "content": [{"text": _prompt(keeper.state, step, setup)}]}])
     try:

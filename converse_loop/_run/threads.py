@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import _thread
-import gc
 import os
 import queue
 import threading
@@ -90,29 +89,12 @@ class _Pool:
         return context.run(asyncio.run_coroutine_threadsafe, coroutine, chosen)
 
 
-class _Collector:
-    """The garbage collector can close a dropped stream in the middle of anything, with any lock held."""
-
-    def __init__(self) -> None:
-        self._thread: int | None = None
-
-    def watch(self) -> None:
-        if self._note not in gc.callbacks:
-            gc.callbacks.append(self._note)
-
-    def _note(self, phase: str, _: object) -> None:
-        self._thread = _thread.get_ident() if phase == "start" else None
-
-    def is_running_here(self) -> bool:
-        return self._thread == _thread.get_ident()
-
-    def hand_off(self, work: Callable[[], object]) -> None:
-        """Run `work` on a thread of its own. `threading.Thread` would take locks to start one."""
-        with suppress(RuntimeError):  # Python is shutting down.
-            _thread.start_new_thread(work, ())
+def hand_off(work: Callable[[], object]) -> None:
+    """Run `work` on a thread of its own, from a finalizer. `threading.Thread` would take locks to start one."""
+    with suppress(RuntimeError):  # Python is shutting down.
+        _thread.start_new_thread(work, ())
 
 
-collector = _Collector()
 _pool = _Pool()
 spawn, spawn_async = _pool.spawn, _pool.spawn_async
 if hasattr(os, "register_at_fork"):

@@ -16,9 +16,16 @@ class Span:
     """A span, or nothing at all. Parents are explicit: a current span would leak across a generator's yields."""
 
     def __init__(
-        self, tracer: Any = None, span: Any = None, *, content: bool = False, session: str | None = None
+        self,
+        tracer: Any = None,
+        span: Any = None,
+        *,
+        content: bool = False,
+        session: str | None = None,
+        has_replies: bool = True,
     ) -> None:
         self._tracer, self._span, self._content, self._session = tracer, span, content, session
+        self._has_replies = has_replies
 
     @property
     def is_recorded(self) -> bool:
@@ -43,7 +50,11 @@ class Span:
         span = self._tracer.start_span(
             name, trace.set_span_in_context(self._span), kind, _named({**common, **attributes})
         )
-        return Span(self._tracer, span, content=self._content, session=self._session)
+        return Span(self._tracer, span, content=self._content, session=self._session, has_replies=self._has_replies)
+
+    def without_replies(self) -> "Span":
+        """The same span, as the parent of a model call whose reply `after_reply` has yet to see."""
+        return Span(self._tracer, self._span, content=self._content, session=self._session, has_replies=False)
 
     def with_content(self, content: bool) -> "Span":
         """The same span, as the parent of a loop that has its own `trace_content`."""
@@ -77,7 +88,7 @@ class Span:
 
     def set_content(self, name: str, value: Any) -> None:
         """Record a prompt, an argument or a result, only if the loop was asked to."""
-        if self._tracer and self._content:
+        if self._tracer and self._content and (self._has_replies or name != "output.messages"):
             self._span.set_attribute(
                 f"gen_ai.{name}", compact(_messages(value) if name.endswith("messages") else value)
             )

@@ -6,21 +6,26 @@ file differ only in how they wait. What interrupts them is thrown into the run, 
 
 from __future__ import annotations
 
+import copy
 import sys
 import threading
 import time
+from collections import deque
 from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Generator, Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
 from ..events import Event
-from .threads import collector, spawn, spawn_async
+from .threads import spawn, spawn_async
 
 if TYPE_CHECKING:
     import asyncio
 
 T = TypeVar("T")
+
+clock = time.monotonic
+"""Every deadline reads this, so that a test can move it."""
 
 
 class Wait(NamedTuple):
@@ -45,13 +50,17 @@ class Abandoned(BaseException):
     """The consumer left the stream."""
 
 
+class Stopped(Abandoned):
+    """Somebody has stopped the session's run."""
+
+
 class Deadline:
     def __init__(self, seconds: float | None = None) -> None:
         """None means never."""
-        self._at = None if seconds is None or seconds > threading.TIMEOUT_MAX else time.monotonic() + seconds
+        self._at = None if seconds is None or seconds > threading.TIMEOUT_MAX else clock() + seconds
 
     def left(self) -> float | None:
-        return None if self._at is None else max(self._at - time.monotonic(), 0.0)
+        return None if self._at is None else max(self._at - clock(), 0.0)
 
 
 def soonest(seconds: Iterable[float | None]) -> float | None:
@@ -63,6 +72,16 @@ class Scheduler:
 
     def __init__(self, timeout: float | None = None, event_loop: asyncio.AbstractEventLoop | None = None) -> None:
         self.deadline, self.event_loop = Deadline(timeout), event_loop
+        self.is_watched = False
+        """Whether the run must be able to look for a stop while it waits for the model."""
+        self.is_shared = False
+        """Whether children take their steps in turn on this thread, so that none may block it."""
+
+    def within(self, timeout: float | None) -> Scheduler:
+        """The same, for a part of the run that has a deadline of its own."""
+        part = copy.copy(self)
+        part.deadline = Deadline(timeout)
+        return part
 
     def left(self) -> float | None:
         return self.deadline.left()
@@ -87,18 +106,22 @@ class Scheduler:
 
     def attempt(self, work: Callable[[], T], give_up: Callable[[Future[T]], object]) -> Steps[T]:
         """Do slow blocking work. At the deadline or on cancellation it is left behind, and `give_up` is told."""
-        if self.event_loop is None and self.deadline.left() is None:
+        if self.event_loop is None and self.deadline.left() is None and not (self.is_watched or self.is_shared):
             return work()
         self.require()
         return (yield from self._within_deadline(spawn(work), give_up))
 
-    def call(self, function: Callable[[], T | Awaitable[T]], *, in_time: bool = True) -> Steps[T]:
-        """Call a user's function, sync or async. With `in_time`, an async one is cancelled at the deadline."""
+    def call(self, function: Callable[[], T | Awaitable[T]]) -> Steps[T]:
+        """Call a user's function, sync or async. An async one is cancelled at the deadline."""
         value = yield from self.finish(function)
         if not isinstance(value, Awaitable):
             return value
         future = spawn_async(_awaited(value), self.event_loop)
-        return (yield from self._within_deadline(future, Future.cancel) if in_time else _result_of(future))
+        return (yield from self._within_deadline(future, Future.cancel))
+
+    def settle(self, value: T | Awaitable[T]) -> T:
+        """What a user's function has returned, awaited if need be. This blocks, so it belongs inside `finish`."""
+        return spawn_async(_awaited(value), self.event_loop).result() if isinstance(value, Awaitable) else value
 
     def _within_deadline(self, future: Future[T], give_up: Callable[[Future[T]], object]) -> Steps[T]:
         try:
@@ -126,12 +149,14 @@ def is_cancellation(error: BaseException) -> bool:
     return isinstance(error, Abandoned) or bool(asyncio and isinstance(error, asyncio.CancelledError))
 
 
-def uninterrupted(steps: Steps[T], *, even_by_ctrl_c: bool = False) -> Steps[T]:
+def uninterrupted(
+    steps: Steps[T], *, even_by_ctrl_c: bool = False, only_by: type[BaseException] = BaseException
+) -> Steps[T]:
     """Take these steps to their end. A cancellation, a consumer's leaving or a listener's error is raised only then."""
     held: list[BaseException] = []
 
     def hold(error: BaseException) -> bool:
-        if even_by_ctrl_c or isinstance(error, Exception) or is_cancellation(error):
+        if isinstance(error, only_by) and (even_by_ctrl_c or isinstance(error, Exception) or is_cancellation(error)):
             held.append(error)
             return True
         return False
@@ -151,8 +176,9 @@ def relay(
     steps: Steps[T],
     convert: Callable[[Event], list[Event]] | None = None,
     absorb: Callable[[BaseException], bool] | None = None,
+    wait: Callable[[Wait], Steps[None]] | None = None,
 ) -> Steps[T]:
-    """`yield from steps`, with each event converted, and without the interruptions that `absorb` takes."""
+    """`yield from steps`, with events converted, waits done by `wait`, and no interruption that `absorb` takes."""
     error = None
     try:
         while True:
@@ -163,16 +189,96 @@ def relay(
                 return value
             error = None
             try:
-                if convert is None or isinstance(item, Wait):
-                    yield item
+                if isinstance(item, Wait):
+                    yield from wait(item) if wait else (item,)
                 else:
-                    yield from convert(item)
+                    yield from convert(item) if convert else (item,)
             except GeneratorExit:
                 raise
             except BaseException as raised:
                 error = None if absorb and absorb(raised) else raised
     finally:
         steps.close()
+
+
+class _Until(NamedTuple):
+    """A wait that has begun."""
+
+    futures: Collection[Future[Any]]
+    deadline: Deadline
+
+    @classmethod
+    def of(cls, item: Wait) -> _Until:
+        return cls(item.futures, Deadline(item.seconds))
+
+    @property
+    def is_over(self) -> bool:
+        return self.deadline.left() == 0 or any(future.done() for future in self.futures)
+
+
+def watched(steps: Steps[T], look: Callable[[], None], seconds: float, scheduler: Scheduler) -> Steps[T]:
+    """Take these steps, and `look` every so many seconds while they wait. What that raises is thrown into them."""
+    due, scheduler.is_watched = Deadline(seconds), True
+
+    def wait(item: Wait) -> Steps[None]:
+        nonlocal due
+        until = _Until.of(item)
+        while True:
+            yield Wait(item.futures, soonest([until.deadline.left(), due.left()]))
+            if due.left() == 0:
+                due = Deadline()  # If it raises, the steps are left in peace to clean up.
+                yield from scheduler.finish(look)
+                due = Deadline(seconds)
+            if until.is_over:
+                return
+
+    return relay(steps, wait=wait)
+
+
+def together(many: list[Steps[None]], width: int, scheduler: Scheduler) -> Steps[None]:
+    """Take the steps of up to `width` of these at once. If one fails, or all are interrupted, each cleans up."""
+    if min(width, len(many)) <= 1:
+        for steps in many:
+            yield from steps
+        return
+    queued, active = deque(many), dict[Steps[None], _Until]()
+    was_shared, scheduler.is_shared = scheduler.is_shared, True
+    try:
+        while queued or active:
+            while queued and len(active) < width:
+                active[queued.popleft()] = _Until.of(OPENED)
+            yield from _take_turns(active)
+    except GeneratorExit:
+        raise
+    except BaseException:
+        for steps in active:
+            yield from _abandon(steps)
+        raise
+    finally:
+        scheduler.is_shared = was_shared
+        for steps in many:
+            steps.close()
+
+
+def _take_turns(active: dict[Steps[None], _Until]) -> Steps[None]:
+    ready = [steps for steps, until in active.items() if until.is_over]
+    if not ready:
+        futures = [future for until in active.values() for future in until.futures]
+        yield Wait(futures, soonest(until.deadline.left() for until in active.values()))
+    for steps in ready:
+        item = next(steps, None)
+        if item is None:
+            del active[steps]
+        elif isinstance(item, Wait):
+            active[steps] = _Until.of(item)
+        else:
+            yield item
+
+
+def _abandon(steps: Steps[None]) -> Steps[None]:
+    with suppress(Exception, Abandoned):
+        yield steps.throw(Abandoned())
+        yield from steps
 
 
 def _advance(steps: Steps[None], error: BaseException | None) -> Wait | Event | None:
@@ -201,8 +307,6 @@ def drive(steps: Steps[None], listener: Listener | None) -> Generator[Event | No
                     if not is_left:
                         yield item
             except GeneratorExit:
-                if collector.is_running_here():
-                    raise
                 error, is_left = Abandoned(), True
             except BaseException as raised:
                 error = raised

@@ -31,6 +31,13 @@ def is_declared(value: object) -> bool:
     return isinstance(inspect.getattr_static(value, MARK, None), ToolOptions)
 
 
+def declared_function(function: Any) -> Any:
+    """What is inside `@tool`'s own wrappers. Each has a mark of its own, where another decorator's has a copy."""
+    inner = getattr(function, "__wrapped__", None) if inspect.isfunction(function) else None
+    is_ours = inner is not None and getattr(function, MARK, None) is not getattr(inner, MARK, None)
+    return declared_function(inner) if is_ours else function
+
+
 def options_of(function: Any) -> ToolOptions:
     """The outermost declaration's options. Of a method that is overridden, only the need for approval carries over."""
     options = next(_own_marks(function), ToolOptions())

@@ -3,15 +3,16 @@
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 
-from .._core.calls import Answer, Call, Decision, Described, Ending, Stage
+from .._core.calls import Answer, Call, Child, Decision, Deferral, Ending, Stage
 from .._core.rules import Asks, Traits
-from .._core.state import Memory, Run, State, Summary
+from .._core.state import Memory, RunState, State, Summary
 
 Json: TypeAlias = dict[str, Any]
+VERSION = 3
 
 
 def write_state(state: State) -> Json:
-    """All but the messages, the summary's text and the calls, which have records of their own."""
+    """All but the messages, the summary's text and the last reply's calls, which have records of their own."""
     return {
         "nonce": state.nonce,
         "scope": state.scope,
@@ -20,8 +21,11 @@ def write_state(state: State) -> Json:
         "stop_reason": state.reply and state.reply.stop_reason,
         "run": _write_run(state.run),
         "memory": _write_memory(state.memory),
-        "barred": write_described(state.barred),
+        "deeds": _write_whole(state.deeds),
+        "deferred": _write_whole(state.deferred),
+        "unknown": _write_whole(state.unknown),
         "effects_to": state.effects_to,
+        "settled_to": state.settled_to,
         "answered_at": state.answered_at,
         "metadata": state.metadata,
     }
@@ -34,15 +38,18 @@ def read_state(head: Json) -> State:
         forks=tuple(head["forks"]),
         run=_read_run(head["run"]),
         memory=_read_memory(head["memory"]),
-        barred=_read_described(head["barred"]),
+        deeds=_read_whole(head["deeds"]),
+        deferred=_read_whole(head["deferred"]),
+        unknown=_read_whole(head["unknown"]),
         effects_to=head["effects_to"],
+        settled_to=head["settled_to"],
         answered_at=head["answered_at"],
         stored_title=head["info"]["title"] if head["info"] else "",
         metadata=head["metadata"],
     )
 
 
-def _write_run(run: Run) -> Json:
+def _write_run(run: RunState) -> Json:
     return {
         "requests": run.requests,
         "began_at": run.began_at,
@@ -50,41 +57,47 @@ def _write_run(run: Run) -> Json:
         "earlier_pause": run.earlier_pause,
         "outcome": run.outcome,
         "finished": run.finished,
-        "refused": run.refused,
+        "stopped_at": run.stopped_at,
         "turns": run.turns,
         "calls": run.calls,
         "invalid_answers": run.invalid_answers,
         "written_calls": run.written_calls,
+        "empty_replies": run.empty_replies,
         "summary_failed": run.summary_failed,
         "charges": run.charges,
         "earlier_charges": run.earlier_charges,
         "reply_at": run.reply_at,
         "answer": _write_answer(run.answer),
         "shown": run.shown,
-        "unknown": write_described(run.unknown),
+        "unknown": _write_whole(run.unknown),
+        "withdrawn": _write_whole(run.withdrawn),
+        "citations": run.citations,
     }
 
 
-def _read_run(run: Json) -> Run:
-    return Run(
+def _read_run(run: Json) -> RunState:
+    return RunState(
         requests=run["requests"],
         began_at=run["began_at"],
         pause=run["pause"],
         earlier_pause=run["earlier_pause"],
         outcome=run["outcome"],
         finished=run["finished"],
-        refused=run["refused"],
+        stopped_at=run["stopped_at"],
         turns=run["turns"],
         calls=run["calls"],
         invalid_answers=run["invalid_answers"],
         written_calls=run["written_calls"],
+        empty_replies=run["empty_replies"],
         summary_failed=run["summary_failed"],
         charges=tuple(run["charges"]),
-        earlier_charges=tuple(run.get("earlier_charges", ())),
+        earlier_charges=tuple(run["earlier_charges"]),
         reply_at=run["reply_at"],
         answer=_read_answer(run["answer"]),
         shown=run["shown"],
-        unknown=_read_described(run["unknown"]),
+        unknown=_read_whole(run["unknown"]),
+        withdrawn=_read_whole(run["withdrawn"]),
+        citations=tuple(run["citations"]),
     )
 
 
@@ -94,7 +107,6 @@ def _write_memory(memory: Memory) -> Json:
         summary = {"start": made.start, "end": made.end, "kept": made.kept, "task": made.task, "made_at": made.made_at}
     return {
         "summary": summary,
-        "refused": memory.refused,
         "has_cut_result": memory.has_cut_result,
         "summary_failures": memory.summary_failures,
         "summary_not_before": memory.summary_not_before,
@@ -110,7 +122,6 @@ def _read_memory(memory: Json) -> Memory:
         summary = Summary("", made["start"], made["end"], tuple(made["kept"]), made["task"], made["made_at"])
     return Memory(
         summary=summary,
-        refused=tuple(memory["refused"]),
         has_cut_result=memory["has_cut_result"],
         summary_failures=memory["summary_failures"],
         summary_not_before=memory["summary_not_before"],
@@ -121,60 +132,123 @@ def _read_memory(memory: Json) -> Memory:
 
 
 def write_call(call: Call) -> Json:
-    """What the model's reply does not say of a call."""
-    traits, ending = call.traits, call.ending
+    """What the model's reply does not say of a call. A field that is empty or false is left out."""
+    traits, deferral = call.traits, call.deferral
     record = {
-        "index": call.number,
         "stage": call.stage.value,
         "read_only": traits.read_only,
         "idempotent": traits.idempotent,
         "asks": traits.asks.value,
         "is_loop": traits.is_loop,
+        "repeatable": traits.repeatable,
+        "identity": traits.identity,
+        "key": call.key,
+        "hidden": call.hidden,
         "waits": call.waits,
         "decision": call.decision and _write_decision(call.decision),
         "edited": call.edited,
-        "ending": ending and {"outcome": ending.outcome, "content": ending.content, "seconds": ending.seconds},
+        "deferral": deferral and {"data": deferral.data, "ask_user": deferral.ask_user, "over": deferral.is_given_up},
+        "given": call.given and write_ending(call.given),
+        "ending": call.ending and write_ending(call.ending),
         "answer": _write_answer(call.answer),
+        "child": call.child and _write_child(call.child),
     }
-    if call.input is not call.asked:
-        record["input"] = call.input
-    if traits.is_loop:
-        record["inner"] = {
-            "pending": write_described(call.inner_pending),
-            "unstarted": write_described(call.inner_unstarted),
-            "has_acted": call.inner_has_acted,
-            "decisions": {call_id: _write_decision(made) for call_id, made in call.inner_decisions.items()},
-            "charges": call.inner_charges,
-        }
-    return record
+    given = {} if call.input is call.asked else {"input": call.input}
+    return {
+        "format": VERSION,
+        "index": call.number,
+        **given,
+        **{name: value for name, value in record.items() if value},
+    }
 
 
 def read_call(asked: Call, record: Json) -> Call:
-    ending = record["ending"]
-    inner = record.get("inner", {"pending": [], "unstarted": [], "has_acted": None, "decisions": {}, "charges": []})
+    get = record.get
+    deferral = get("deferral")
     return asked._replace(
-        input=record.get("input", asked.input),
+        input=get("input", asked.input),
         stage=Stage(record["stage"]),
-        traits=Traits(record["read_only"], record["idempotent"], Asks(record["asks"]), record["is_loop"]),
-        waits=record["waits"],
-        decision=record["decision"] and _read_decision(record["decision"]),
-        edited=tuple(record["edited"]),
-        ending=ending and Ending(ending["outcome"], ending["content"], ending["seconds"]),
-        answer=_read_answer(record["answer"]),
-        inner_pending=_read_described(inner["pending"]),
-        inner_unstarted=_read_described(inner["unstarted"]),
-        inner_has_acted=inner["has_acted"],
-        inner_decisions={call_id: _read_decision(made) for call_id, made in inner["decisions"].items()},
-        inner_charges=tuple(inner["charges"]),
+        traits=Traits(
+            read_only=get("read_only", False),
+            idempotent=get("idempotent", False),
+            asks=Asks(get("asks", 0)),
+            is_loop=get("is_loop", False),
+            repeatable=get("repeatable", False),
+            identity=get("identity", 0),
+        ),
+        key=get("key"),
+        hidden=tuple(get("hidden", ())),
+        waits=get("waits", False),
+        decision=get("decision") and _read_decision(record["decision"]),
+        edited=tuple(get("edited", ())),
+        deferral=deferral and Deferral(deferral["data"], deferral["ask_user"], deferral["over"]),
+        given=get("given") and read_ending(record["given"]),
+        ending=get("ending") and read_ending(record["ending"]),
+        answer=_read_answer(get("answer")),
+        child=get("child") and _read_child(record["child"]),
     )
 
 
+def _write_whole(calls: Iterable[Call]) -> list[Json]:
+    """Calls that are kept apart from their replies."""
+    return [
+        write_call(call)
+        | {"id": call.id, "use_id": call.use_id, "name": call.name, "asked": call.asked}
+        | {"parent": call.parent, "via": call.via}
+        for call in calls
+    ]
+
+
+def _read_whole(records: list[Json]) -> tuple[Call, ...]:
+    return tuple(read_call(_as_asked(record), record) for record in records)
+
+
+def _as_asked(call: Json) -> Call:
+    asked = call["asked"]
+    return Call(
+        call["index"], call["id"], call["use_id"], call["name"], asked, asked, call["parent"], tuple(call["via"])
+    )
+
+
+def _write_child(child: Child) -> Json:
+    return {
+        "outcome": child.outcome,
+        "open": _write_whole(child.open),
+        "ended": _write_whole(child.ended),
+        "has_acted": child.has_acted,
+        "charges": child.charges,
+        "decisions": {call_id: _write_decision(made) for call_id, made in child.decisions.items()},
+        "results": {key: write_ending(ending) for key, ending in child.results.items()},
+    }
+
+
+def _read_child(child: Json) -> Child:
+    return Child(
+        outcome=child["outcome"],
+        open=_read_whole(child["open"]),
+        ended=_read_whole(child["ended"]),
+        has_acted=child["has_acted"],
+        charges=tuple(child["charges"]),
+        decisions={call_id: _read_decision(made) for call_id, made in child["decisions"].items()},
+        results={key: read_ending(ending) for key, ending in child["results"].items()},
+    )
+
+
+def write_ending(ending: Ending) -> Json:
+    return {"outcome": ending.outcome, "content": ending.content, "seconds": ending.seconds}
+
+
+def read_ending(ending: Json) -> Ending:
+    return Ending(ending["outcome"], ending["content"], ending["seconds"])
+
+
 def _write_decision(decision: Decision) -> Json:
-    return {"approved": decision.approved, "reason": decision.reason, "input": decision.input, "by": decision.by}
+    said = {"approved": decision.approved, "reason": decision.reason, "input": decision.input}
+    return said | {"by": decision.by, "claims": decision.claims}
 
 
 def _read_decision(record: Json) -> Decision:
-    return Decision(record["approved"], record["reason"], record["input"], record["by"])
+    return Decision(record["approved"], record["reason"], record["input"], record["by"], record.get("claims"))
 
 
 def _write_answer(answer: Answer | None) -> Json | None:
@@ -185,9 +259,16 @@ def _read_answer(record: Json | None) -> Answer | None:
     return None if record is None else Answer(record["output"], record["text"])
 
 
-def write_described(calls: Iterable[Described]) -> list[Json]:
-    return [{"id": call.id, "name": call.name, "input": call.input, "via": call.via} for call in calls]
+def write_listed(calls: Iterable[Call]) -> list[Json]:
+    """As a list of sessions shows them."""
+    return [
+        {"id": call.id, "name": call.name, "input": call.input, "hidden": call.hidden, "parent": call.parent}
+        for call in calls
+    ]
 
 
-def _read_described(records: list[Json]) -> tuple[Described, ...]:
-    return tuple(Described(call["id"], call["name"], call["input"], tuple(call["via"])) for call in records)
+def write_waiting(calls: list[Call]) -> list[Json]:
+    return [
+        entry | {"id": waiting.id, "data": waiting.data, "ask_user": waiting.ask_user}
+        for entry, waiting in zip(write_listed(calls), map(Call.as_waiting, calls), strict=True)
+    ]

@@ -4,8 +4,9 @@
     m/<place>            one message. A place is a position and, after a regeneration, its number
     m/<place>/summary    the summary of what comes before that message
     c/<place>/<number>   changes to the calls of the reply at that place, in order
+    o/<place>            how those calls ended, where their results do not tell it all
     w/<place>/<index>    the whole text of a result that was cut
-    d/<call id>          a decision that was made on a call
+    d/<call id>          a decision that was made on a call. With "=result", a result that came for it
     r/<key>              the state in which an earlier request ended
     a/<call id>/...      all of the above, for a loop that was used as a tool
 
@@ -21,18 +22,15 @@ from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 from .._core.calls import OpenReply
-from .._core.state import UNREAD, State
+from .._core.state import UNREAD, ClosedReply, State
 from .._core.transitions import mark_saved
 from .._messages.json import base64_text, simplify
 from .._messages.parts import Message, parts_of
 from ..errors import SessionError
-from . import _fields, _format_1
-from ._fields import Json
+from . import _fields, _migration
+from ._fields import VERSION, Json
 
-VERSION = 2
 STATE = "state"
-_FILTER_BITS = 1024
-ALL_BITS = (1 << _FILTER_BITS) - 1
 Read: TypeAlias = Callable[[str], Mapping[str, bytes]]
 ReadFrom: TypeAlias = Callable[[str, str], Mapping[str, bytes]]
 
@@ -61,7 +59,10 @@ def decode(data: bytes) -> Any:
 
 def place(state: State, position: int) -> str:
     """A regeneration never overwrites a message, since the results of earlier requests may still need it."""
-    generation = state.generation(position)
+    return _place(position, state.generation(position))
+
+
+def _place(position: int, generation: int) -> str:
     return f"{position:08}.{generation}" if generation else f"{position:08}"
 
 
@@ -79,27 +80,34 @@ def calls_prefix(state: State) -> str:
     return f"c/{place(state, len(state.messages) - 1)}/"
 
 
-def state_record(state: State, changes: int, ended: int, info: Json | None) -> bytes:
-    """`changes` is how many records there are under `calls_prefix`, and `ended` has the `bits` of each `r/` record."""
-    layout = {"changes": changes, "ended": f"{ended:x}"}
-    return encode({"format": VERSION, "info": info, **_fields.write_state(state), **layout})
-
-
-def bits(request_key: str) -> int:
-    """A key's part of a Bloom filter. It spares most new requests the look-up of an earlier one."""
-    chosen = {int(request_key[start : start + 4], 16) % _FILTER_BITS for start in (0, 4, 8)}
-    return sum(1 << bit for bit in chosen)
-
-
-def ended_of(head: Json) -> int:
-    """Format 1 kept no such filter, so there any request may have been seen."""
-    return int(head["ended"], 16) if head["format"] > 1 else ALL_BITS
+def state_record(state: State, changes: int, info: Json | None) -> bytes:
+    """`changes` is how many records there are under `calls_prefix`."""
+    return encode({"format": VERSION, "info": info, **_fields.write_state(state), "changes": changes})
 
 
 def ended_record(state: State) -> bytes:
-    """This has its calls in itself, as they were when the run ended."""
+    """This has its calls in itself, as they were when the run ended, and nothing that only going on would need."""
     calls = [_fields.write_call(call) for call in state.calls]
-    return encode({"format": VERSION, "info": None, **_fields.write_state(state), "changes": 0, "calls": calls})
+    fields = _fields.write_state(state._replace(deeds=(), unknown=()))
+    return encode({"format": VERSION, "info": None, **fields, "changes": 0, "calls": calls})
+
+
+def closed_record(reply: ClosedReply) -> tuple[str, bytes]:
+    """The results themselves are in the history."""
+    calls = [call._replace(ending=call.ending and call.ending._replace(content=[]), given=None) for call in reply.calls]
+    return f"o/{_place(reply.position, reply.generation)}", encode([_fields.write_call(call) for call in calls])
+
+
+def closed_replies(state: State, start: int, read_from: ReadFrom) -> tuple[ClosedReply, ...]:
+    """Those of the state's history from `start` on."""
+    with _reading():
+        records, closed = read_from("o/", f"o/{start:08}"), []
+        for position in range(start, len(state.messages) - 1):
+            if record := records.get(f"o/{place(state, position)}"):
+                asked = state.calls_of(parts_of(state.messages[position]), position)
+                calls = tuple(map(_fields.read_call, asked, decode(record)))
+                closed.append(ClosedReply(position, state.generation(position), calls))
+        return tuple(closed)
 
 
 def read_head(record: bytes) -> Json:
@@ -121,6 +129,7 @@ def state_from(head: Json, read: Read, read_from: ReadFrom | None = None) -> Sta
     with _reading():
         if head["format"] == 1:
             return _from_format_1(head, read)
+        head = _migration.current_head(head)
         state = _with_messages(_fields.read_state(head), head["messages"], read, read_from)
         if head["stop_reason"] is None:
             return state
@@ -130,6 +139,7 @@ def state_from(head: Json, read: Read, read_from: ReadFrom | None = None) -> Sta
             prefix = calls_prefix(state)
             records = read(prefix)
             changes += [change for number in range(head["changes"]) for change in decode(records[f"{prefix}{number}"])]
+        changes = [_migration.current_call(asked[change["index"]], change) for change in changes]
         calls = [_fields.read_call(asked[change["index"]], change) for change in changes]
         return mark_saved(state._replace(reply=OpenReply(head["stop_reason"], asked).with_calls(calls)))
 
@@ -169,7 +179,7 @@ def all_messages(state: State, read: Read) -> list[Message]:
 
 def _from_format_1(head: Json, read: Read) -> State:
     messages, results = read("m/"), read("c/") if head["results"] else {}
-    return _format_1.read_state(
+    return _migration.read_format_1(
         head["ledger"],
         [decode(messages[f"m/{position:08}"]) for position in range(head["messages"])],
         {index: decode(results[f"c/{index}"]) for index in head["results"]},
@@ -178,8 +188,16 @@ def _from_format_1(head: Json, read: Read) -> State:
 
 def info(state: State, session: str, owner: str | None, updated: float) -> Json:
     """What a list of sessions shows."""
-    pending = _fields.write_described(state.pending)
-    return {"id": session, "owner": owner, "title": state.title, "updated": updated, "pending": pending}
+    return {
+        "id": session,
+        "owner": owner,
+        "title": state.title,
+        "updated": updated,
+        "pending": _fields.write_listed(state.queue),
+        "waiting": _fields.write_waiting(state.waiting),
+        "unknown": _fields.write_listed(state.unknown),
+        "metadata": state.metadata,
+    }
 
 
 def info_of(key: str, read: Read) -> Json | None:
@@ -189,7 +207,9 @@ def info_of(key: str, read: Read) -> Json | None:
     head = read_head(record)
     if head["format"] > 1:
         listed: Json | None = head["info"]
-        return listed
+        if listed is None or head["format"] == VERSION:
+            return listed
+        return info(state_from(head, read), listed["id"], listed["owner"], listed["updated"])
     return None if key.startswith("row/") else info(state_from(head, read), key, None, 0.0)
 
 

@@ -4,13 +4,14 @@ import time
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from .._core import history
 from .._core.opening import Opening, Past, Request
 from .._core.state import State
 from .._messages.parts import Message
-from . import _fields, _format
+from . import _fields, _format, _migration
 from ._format import STATE, decode, encode
+from ._inbox import Inbox
 from ._lease import Lease
+from ._notes import Notes
 from ._store import SessionStore, key_of
 
 
@@ -38,7 +39,8 @@ class Records:
         self._lease, self._listed_as = lease, listed_as
         self._saved: _Saved | None = None
         self._waiting: dict[str, bytes] = {}  # To be written with the next save.
-        self._ended = 0  # Which requests may have ended.
+        self._loaded = 0  # The length of the history as it was loaded.
+        self._closed = 0  # How many of the state's closed replies are stored.
         self._children: dict[str, Records] = {}
 
     @classmethod
@@ -51,6 +53,11 @@ class Records:
     def is_stored(self) -> bool:
         return self._store is not None
 
+    @property
+    def notes(self) -> Notes:
+        assert self._store is not None
+        return Notes(Inbox(self._store, self._key))
+
     def child(self, call_id: str) -> "Records":
         """They are part of this session, so they share its lease, its expiry and its deletion."""
         if call_id not in self._children:
@@ -61,7 +68,7 @@ class Records:
 
     def take(self, timeout: float | None, *, whole: bool = False) -> State | None:
         """Acquire the session, and load it. Regenerating needs the `whole` history, since it may drop the summary."""
-        assert self._store
+        assert self._store is not None
         self._lease = Lease(self._store, self._key, timeout)
         return self._open(self._lease.take(), whole=whole)
 
@@ -76,9 +83,15 @@ class Records:
             return None
         head = _format.read_head(record)
         state = _format.state_from(head, self._read, None if whole else self._read_from)
-        self._saved = _Saved(state, head.get("changes", 0))
-        self._ended = _format.ended_of(head)
+        self._saved, self._loaded, self._closed = _Saved(state, head.get("changes", 0)), len(state.messages), 0
+        self._waiting = {}
+        decided = _migration.earlier_decisions(head, state).items()
+        self.keep_verdicts({call_id: made for call_id, made in decided if not self._record(f"d/{call_id}")}, None)
         return state
+
+    def is_latest(self, state: State) -> bool:
+        """Whether this is the state that was last loaded or saved, and not an earlier run's."""
+        return self._saved is not None and self._saved.state.run is state.run
 
     def metadata(self) -> Mapping[str, Any] | None:
         """What the session's runs were last given as `metadata`, or None if there is no such session."""
@@ -88,32 +101,33 @@ class Records:
     def past(self, state: State, request: Request) -> Past:
         if request.key and (same := self._run_of(request.key, state)):
             return Past(same_request=same)
-        decided = {call.id: call.decision.fingerprint for call in state.calls if call.decision}
-        same = state if decided.keys() & request.decisions.keys() else None
-        waiting, latest = {call.id for call in state.pending}, None
-        for call_id in request.decisions:
-            is_ours = call_id.startswith(f"{state.nonce}-") and len(call_id) < 64
-            if is_ours and call_id not in waiting and (record := self._record(f"d/{call_id}")):
+        verdicts, same = {}, None
+        for name in filter(state.has_made, request.verdicts.keys() - {call.id for call in state.pending}):
+            if record := self._record(f"d/{name}") or self._waiting.get(f"d/{name}"):
                 made = decode(record)
-                decided[call_id], latest = made["fingerprint"], made["run"]
-            elif self._ended == _format.ALL_BITS and (found := history.decision_on(state, call_id)):
-                decided[call_id] = found[0].fingerprint  # Format 1 kept no record of it.
-                same = state if found[1] > (state.last_prompt or 0) else same
-        if latest and (same := self._run_of(latest, state)) is None:
-            return Past()  # A kill kept that decision from taking effect.
-        return Past(decided=decided, same_decisions=same)
+                # A kill may have kept the verdict from taking effect, and then no run has its key.
+                if run := self._run_of(made["run"], state) if made["run"] else state:
+                    verdicts[name], same = made["fingerprint"], run
+        return Past(verdicts=verdicts, same_verdicts=same)
 
     def _run_of(self, key: str, state: State) -> State | None:
         if key in state.run.requests:
             return state
-        bits = _format.bits(key)
-        record = self._record(f"r/{key}") if self._ended & bits == bits else None
+        record = self._record(f"r/{key}") if state.messages else None
         return None if record is None else _format.state_from(_format.read_head(record), self._read, self._read_from)
 
     def all_messages(self, state: State) -> list[Message]:
         if self._store is None or state.memory.summary is None:
             return list(state.messages)
         return _format.all_messages(state, self._read)
+
+    def completed(self, state: State, start: int | None = None) -> State:
+        """With all its messages, and with its closed replies from `start` on. By default that is its run's start."""
+        start = max((state.run.began_at if start is None else start) - 1, 0)
+        state = state._replace(messages=self.all_messages(state))
+        if self._store is None or start + 1 >= self._loaded:
+            return state
+        return state._replace(closed=(*_format.closed_replies(state, start, self._read_from), *state.closed))
 
     def whole_texts(self) -> dict[str, str]:
         """The results that were cut, under the names that `whole_text_name` gave them."""
@@ -124,10 +138,10 @@ class Records:
         return self._read(name).get(name)
 
     def _read(self, prefix: str) -> dict[str, bytes]:
-        return self._own(self._store.read(self._key, self._prefix + prefix)) if self._store else {}
+        return self._own(self._store.read(self._key, self._prefix + prefix)) if self._store is not None else {}
 
     def _read_from(self, prefix: str, start: str) -> dict[str, bytes]:
-        assert self._store
+        assert self._store is not None
         return self._own(self._store.read_from(self._key, self._prefix + prefix, self._prefix + start))
 
     def _own(self, records: dict[str, bytes]) -> dict[str, bytes]:
@@ -142,10 +156,12 @@ class Records:
         if (ended := opening.ended) and ended.run.requests:
             record = _format.ended_record(ended)
             self._waiting |= self._new_messages(ended) | {f"r/{key}": record for key in ended.run.requests}
-            for key in ended.run.requests:
-                self._ended |= _format.bits(key)
-        for call_id, decision in opening.decided.items():
-            self._waiting[f"d/{call_id}"] = encode({"fingerprint": decision.fingerprint, "run": request.decisions_key})
+        self.keep_verdicts(opening.verdicts, request.verdicts_key if opening.verdicts else None)
+
+    def keep_verdicts(self, verdicts: Mapping[str, str], run: str | None) -> None:
+        """`run` is the key of the run that they began or joined, if that is known."""
+        for name, fingerprint in verdicts.items():
+            self._waiting[f"d/{name}"] = encode({"fingerprint": fingerprint, "run": run})
 
     def keep_whole_text(self, name: str, text: str) -> None:
         self._waiting[name] = encode(text)
@@ -156,7 +172,9 @@ class Records:
             self._saved = _Saved(state, 0)
             return
         assert self._lease
-        records = self._waiting | self._new_messages(state)
+        records = (
+            self._waiting | self._new_messages(state) | dict(map(_format.closed_record, state.closed[self._closed :]))
+        )
         before, changes = self._saved or _Saved(State(""), 0), 0
         if state.memory.summary and state.memory.summary != before.state.memory.summary:
             records[_format.summary_key(state)] = encode(state.memory.summary.text)
@@ -168,9 +186,9 @@ class Records:
                 records[f"{_format.calls_prefix(state)}{changes}"] = encode(calls)
                 changes += 1
         info = _format.info(state, *self._listed_as, time.time()) if self._listed_as else None
-        records[STATE] = _format.state_record(state, changes, self._ended, info)
+        records[STATE] = _format.state_record(state, changes, info)
         self._lease.write({self._prefix + name: data for name, data in records.items()}, release=release)
-        self._saved, self._waiting = _Saved(state, changes), {}
+        self._saved, self._waiting, self._closed = _Saved(state, changes), {}, len(state.closed)
 
     def _new_messages(self, state: State) -> dict[str, bytes]:
         """Only what follows the last reply that is stored can be new, or can have been redacted since."""

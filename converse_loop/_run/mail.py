@@ -1,0 +1,134 @@
+"""Reaching a run from any process: stops, queued prompts and early results go through its session's inbox.
+
+A sender posts its note and then tries for the lease again. A holder reads the inbox after it lets go. So whichever
+way the two meet, one of them sees the note.
+"""
+
+import time
+from contextlib import suppress
+
+from .._core import opening
+from .._core.opening import Request
+from .._core.state import State
+from .._messages.parts import is_prompt, log
+from ..errors import SessionBusy, UsageError
+from ..sessions._notes import Note, Notes
+from .children import recovered
+from .keeper import Keeper
+from .waiting import Deadline, Stopped
+
+LOOK_SECONDS = 1.5
+"""How often a run that is waiting looks for a stop."""
+_HANDOVER_SECONDS = 0.5
+
+
+class Mail:
+    """The holder's side, for one run. Every method blocks."""
+
+    def __init__(self, keeper: Keeper, notes: Notes) -> None:
+        self._keeper, self._notes = keeper, notes
+
+    def open(self, now: float) -> list[Note]:
+        """Apply the stops that were meant for an earlier run, and give the other notes."""
+        keeper, notes = self._keeper, self._notes.read()
+        earlier = [note for note in notes if note.request is None and note.at <= now]
+        if _stop_among(earlier, keeper.state) and keeper.state.messages and (state := opening.stop(keeper.state, now)):
+            keeper.state = state
+            keeper.save_now()
+        self._notes.discard(earlier)
+        return [note for note in notes if note.request]
+
+    def check_for_stop(self) -> None:
+        """After a write, this sees every stop that had returned before the write began."""
+        if _stop_among(self._notes.read(), self._keeper.state):
+            raise Stopped
+
+    def look_for_stop(self) -> None:
+        with suppress(Exception):  # If the store is down, the run's next write says so.
+            if _stop_among(self._notes.read(fresh=True), self._keeper.state):
+                raise Stopped
+
+    def collect(self, *, before_asking: bool) -> bool:
+        """Add to the run what it can hear now, and say whether there was any. Prompts wait for a model call."""
+        keeper, notes = self._keeper, self._notes.read()
+        if _stop_among(notes, keeper.state):
+            raise Stopped
+        before, taken = keeper.state, []
+        for note in notes:
+            if note.request and note.request.results:
+                self._take_result(note.request)
+            elif note.request and self._is_new(note.request):
+                # Each prompt that a decision held up gets a turn, since its own calls may need deciding.
+                if not before_asking or (note.is_behind_decision and is_prompt(keeper.state.messages[-1])):
+                    before_asking = False
+                    continue
+                keeper.state = opening.hear(keeper.state, note.request)
+            taken.append(note)
+        if has_news := keeper.state is not before:
+            keeper.save_now()
+        self._notes.discard(taken)
+        return has_news
+
+    def _take_result(self, request: Request) -> None:
+        if self._is_new(request):
+            self._keeper.records.keep_verdicts(request.verdicts, request.verdicts_key)
+            self._keeper.state = opening.join(self._keeper.state, request, request.verdicts_key)
+
+    def next_request(self) -> Request | None:
+        """After the run has finished and let go: what came too late for it, and should begin a run now."""
+        state, notes = self._keeper.state, self._notes.read()
+        self._notes.discard([note for note in notes if note.request is None and note.at <= state.run.stopped_at])
+        if _stop_among(notes, state):
+            return Request(now=time.time())  # Opening the session applies the stop.
+        for note in notes:
+            request = note.request
+            if request and note.at > state.run.stopped_at and (request.results or not state.queue):
+                if self._is_new(request):
+                    return request._replace(now=time.time())
+                self._notes.discard([note])
+        return None
+
+    def _is_new(self, request: Request) -> bool:
+        state = self._keeper.state
+        past = self._keeper.records.past(state, request)
+        try:
+            return (
+                bool(opening.new_verdicts(state, request, past).results) if request.results else not past.same_request
+            )
+        except UsageError as error:
+            log.error("A result that came while its session was busy is dropped. %s", error)
+            return False
+
+
+def _stop_among(notes: list[Note], state: State) -> bool:
+    return any(note.request is None and note.at > state.run.stopped_at for note in notes)
+
+
+def stop(keeper: Keeper) -> bool:
+    """End the session's run or its waits, and say whether there was any. This blocks."""
+    records = keeper.records
+    with suppress(SessionBusy):
+        return _stop_at_rest(keeper)
+    note = records.notes.post(Note(time.time()))
+    # A side effect that is marked as started may have missed the note, and not have reached its tool yet.
+    patience = Deadline(_HANDOVER_SECONDS)
+    while True:
+        with suppress(SessionBusy):
+            _stop_at_rest(keeper)
+            records.notes.discard([note])
+            return True
+        if patience.left() == 0 or not ((state := records.load()) and state.is_acting):
+            return True
+        time.sleep(_HANDOVER_SECONDS / 5)
+
+
+def _stop_at_rest(keeper: Keeper) -> bool:
+    records, now = keeper.records, time.time()
+    try:
+        stored = records.take(None)
+        if stopped := stored and opening.stop(recovered(stored, records), now):
+            keeper.state = stopped
+            keeper.save_now(release=True)
+        return bool(stopped)
+    finally:
+        records.release()

@@ -1,0 +1,187 @@
+"""Opening a conversation for a request: taking its session or adopting its history, or leaving it for later."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from .._core import bare, deciding, opening
+from .._core.calls import Call, Ending
+from .._core.opening import GivenResult, Request
+from .._core.state import RunState, State
+from .._messages.json import digest
+from .._messages.parts import parts_of
+from .._tools.results import content_of, failure_content, redacted
+from ..errors import SessionBusy, StaleApproval, UsageError
+from ..sessions._notes import Note, with_key
+from .children import recovered
+from .keeper import Keeper
+from .mail import Mail
+from .recall import MAX_WHOLE_CHARS
+from .runner import Runner
+from .setup import Setup
+from .tool_task import outcome_of
+from .waiting import Scheduler, Steps, block_on
+
+
+class Opener:
+    """Each `open_` method sets the keeper's state, and says whether the run is to work on it."""
+
+    def __init__(self, setup: Setup, scheduler: Scheduler, keeper: Keeper, runner: Runner, mail: Mail | None) -> None:
+        self._setup, self._scheduler, self._keeper = setup, scheduler, keeper
+        self._runner, self._mail, self._records = runner, mail, keeper.records
+        self._sent: Mapping[str, Any] = {}
+
+    def open_session(self, request: Request, results: Mapping[str, Any], *, may_queue: bool) -> bool:
+        """This blocks. `results` are as the caller sent them, since their hooks depend on their calls."""
+        self._sent, may_queue = results, may_queue and bool(request.prompt) and not request.regenerate
+        if any("text" not in part for message in request.prompt for part in parts_of(message)):
+            self._runner.model.check(request.prompt)
+        request = with_key(request) if may_queue else request
+        try:
+            self._take(request)
+        except SessionBusy:
+            is_results = results and not request.decisions
+            if request.is_queued or not (self._mail and (may_queue or is_results)):
+                raise
+            if not self._leave_for_holder(request):
+                return False
+            try:
+                self._take(request)
+            except SessionBusy:
+                return self._queued()
+        return self._open_held(request, may_queue=may_queue)
+
+    def _take(self, request: Request) -> None:
+        if stored := self._records.take(self._scheduler.left(), whole=bool(request.regenerate)):
+            self._keeper.state = recovered(stored, self._records)
+
+    def _open_held(self, request: Request, *, may_queue: bool) -> bool:
+        keeper, records = self._keeper, self._records
+        notes = self._mail.open(request.now) if self._mail else []
+        state = keeper.state
+        request = self._with_results(request, state)
+        block_on(self._check_edits(state, request))
+        past = records.past(state, request)
+        if may_queue and state.queue and not past.same_request:
+            self._post_prompt(request, is_behind_decision=True)
+            if state.run.finished or state.pending:
+                return self._queued()
+            request = Request(now=request.now)  # The calls that were approved run first.
+        ahead = self._prompts_ahead(notes, request) if request.prompt else []
+        opened = opening.open_session(state, request, past, self._setup.rules, ahead)
+        if opened.goes_on:
+            self._require_prices()
+            records.keep_opening(opened, request)
+        keeper.state = opened.state
+        return opened.goes_on
+
+    def _prompts_ahead(self, notes: list[Note], request: Request) -> list[Request]:
+        """Those that were queued before this one, for a holder that was killed or stopped."""
+        ahead = []
+        for note in notes:
+            if note.request is None or note.request.key == request.key:
+                break
+            if note.request.prompt and not self._records.past(self._keeper.state, note.request).same_request:
+                ahead.append(note.request)
+        return ahead
+
+    # While another run holds the session.
+
+    def _leave_for_holder(self, request: Request) -> bool:
+        """Post the request, unless it is a repeat. Then the keeper gets the earlier result, and this gives False."""
+        records = self._records
+        stored = records.load()
+        state = recovered(stored, records) if stored else self._keeper.state
+        request = self._with_results(request, state)
+        past = records.past(state, request)
+        if past.same_request:
+            return self._repeated(opening.repeat(state, request, past.same_request))
+        if request.prompt:
+            self._post_prompt(request, is_behind_decision=bool(state.pending))
+            return True
+        known = deciding.answerable(state)
+        # A read-only call is stored before it runs only where there are hooks, so elsewhere a result can come first.
+        unseen = {
+            call_id: given
+            for call_id, given in request.results.items()
+            if call_id not in known and state.has_made(call_id) and opening.result_name(call_id) not in past.verdicts
+        }
+        if unseen and (request.by_user or self._setup.redacts):
+            raise SessionBusy("The call is not stored yet, so its result cannot be checked. Send it again shortly.")
+        seen = {call_id: given for call_id, given in request.results.items() if call_id not in unseen}
+        new = opening.new_verdicts(state, request._replace(results=seen), past).results
+        if not (new or unseen):
+            return self._repeated(opening.repeat_verdicts(state, past.same_verdicts))
+        for call_id, given in {**new, **unseen}.items():
+            standing = records.notes.post(Note(request.now, Request(results={call_id: given}))).request
+            if standing and standing.results[call_id].fingerprint != given.fingerprint:
+                raise opening.has_result(call_id)
+        return True
+
+    def _repeated(self, opened: opening.Opening) -> bool:
+        if opened.goes_on:  # Its run may have been killed, so the sender must not take the request for delivered.
+            raise SessionBusy("This very request is being run. Try again when that run has ended.")
+        self._keeper.state = opened.state
+        return False
+
+    def _post_prompt(self, request: Request, *, is_behind_decision: bool) -> None:
+        if standing := self._records.notes.post(Note(request.now, request, is_behind_decision)).request:
+            opening.check_same_prompt(request, standing.fingerprint)
+
+    def _queued(self) -> bool:
+        state = self._keeper.state
+        self._keeper.state = State(state.nonce, run=RunState(outcome="queued"), unreported=state.unreported)
+        return False
+
+    # What the request holds for calls.
+
+    def _with_results(self, request: Request, state: State) -> Request:
+        if not self._sent:
+            return request
+        calls = deciding.answerable(state)
+        results = {call_id: self._given(calls.get(call_id), value) for call_id, value in self._sent.items()}
+        return request._replace(results=results)
+
+    def _given(self, call: Call | None, value: Any) -> GivenResult:
+        """With no call, the result is a repeat, is refused, or is for a loop that has no `after_tool`."""
+        call, is_error = call or Call(0, "", "", "", {}, {}), isinstance(value, Exception)
+        content = (
+            failure_content(value, MAX_WHOLE_CHARS, details=False) if is_error else content_of(value, MAX_WHOLE_CHARS)
+        )
+        fingerprint, outcome = digest(is_error, content), outcome_of(value, call) if is_error else "ok"
+        hooks = self._runner.hooks.of(call)
+        content = block_on(hooks.after_tool(call, content)) if call.id else redacted(content, None)
+        return GivenResult(Ending(outcome, content), fingerprint)
+
+    def _check_edits(self, state: State, request: Request) -> Steps[None]:
+        for call in state.pending if request.decisions else ():
+            if (decision := request.decisions.get(call.id)) and decision.input is not None:
+                yield from self._runner.hooks.of(call).check_edit(call, decision)
+
+    def _require_prices(self) -> None:
+        if self._setup.limits.cost_budget is not None:
+            self._setup.require_prices()
+
+    # With no session.
+
+    def open_history(self, request: Request) -> Steps[bool]:
+        keeper, setup = self._keeper, self._setup
+        if child := setup.child_that_asks:
+            raise UsageError(
+                f"The child {child!r} can pause for approval, which needs a session. "
+                "Give this loop sessions=SQLiteSessions(path), and the run session=..."
+            )
+        may_be_empty = setup.routes[0].options.is_managed_prompt
+        adopted = bare.adopt(keeper.state, request, setup.rules, may_be_empty=may_be_empty)
+        keeper.state = paused = bare.as_given(adopted, request)
+        if adopted.calls:
+            prepared = yield from self._runner.prepare(list(adopted.calls))
+            paused = bare.with_pause(adopted, request, prepared, setup.rules)
+        yield from self._check_edits(paused, request)
+        yield from self._scheduler.finish(self._require_prices, blocks=setup.limits.cost_budget is not None)
+        try:
+            keeper.state = bare.open_history(paused, request, setup.rules)
+        except StaleApproval as error:
+            if setup.before_tool:
+                error.add_note("Without a session, before_tool must give the same arguments again after a pause.")
+            raise
+        return True

@@ -1,0 +1,155 @@
+"""Sessions of earlier formats, converted as they are loaded. The next save writes today's.
+
+The messages are the same in every format. Format 1's `state` record held a "ledger", and the indexes of the last
+reply's results, each in a record `c/<index>`. Format 2 described a call by its id, name and input alone wherever it
+was kept apart from its reply, and knew of earlier calls only those whose outcome was unknown.
+"""
+
+from collections.abc import Mapping
+
+from .._core.calls import Answer, Call, Decision, Ending, OpenReply, Stage
+from .._core.progress import denial
+from .._core.rules import Asks, Traits
+from .._core.state import Memory, RunState, State
+from .._messages.json import compact
+from .._messages.outcomes import outcome_in
+from .._messages.parts import FINISHED, Message, Part, parts_of
+from ._fields import Json
+
+_UNKNOWN = {"ending": {"outcome": "unknown", "content": [], "seconds": 0.0}}
+
+# Format 2.
+
+
+def current_head(head: Json) -> Json:
+    if head["format"] > 2:
+        return head
+    run = head["run"]
+    unknown = [_whole(call) for call in run["unknown"]]
+    added = {"stopped_at": 0.0, "empty_replies": 0, "withdrawn": [], "citations": [], "unknown": unknown}
+    return head | {
+        "run": {"earlier_charges": [], **run, **added},
+        "deeds": _deeds(head["barred"]),
+        "deferred": [],
+        "unknown": unknown,
+        "settled_to": 0,
+    }
+
+
+def _deeds(barred: list[Json]) -> list[Json]:
+    """Each call was there twice: as it ran, and then as the model had asked for it."""
+    ran, asked = {call["id"]: call for call in reversed(barred)}, {call["id"]: call["input"] for call in barred}
+    return [
+        _whole(call) | _UNKNOWN | {"asked": asked[call_id], "input": call["input"]} for call_id, call in ran.items()
+    ]
+
+
+def _whole(call: Json, parent: str | None = None) -> Json:
+    known = {"id": call["id"], "name": call["name"], "asked": call["input"], "via": call["via"], "parent": parent}
+    return {"index": 0, "use_id": "", "stage": "prepared", **known}
+
+
+def current_call(asked: Call, record: Json) -> Json:
+    """A session of today's format may still have changes to its open calls that format 2 wrote."""
+    if record.get("format"):
+        return record
+    ran, given = record.get("input"), asked.input
+    if isinstance(ran, dict) and isinstance(given, dict):
+        hidden = [
+            name for name in ran if name not in record["edited"] and (name not in given or given[name] != ran[name])
+        ]
+        record = record | {"hidden": hidden}
+    if (inner := record.get("inner")) is None or record["stage"] != "started":
+        return record
+    # What before_tool had set in a child's call is not known here, so all its arguments count as hidden.
+    pending = [_whole(call, asked.id) | {"waits": True, "hidden": [*call["input"]]} for call in inner["pending"]]
+    child = {
+        "outcome": None,  # So that opening the session reads the child's own records.
+        "open": [*pending, *(_whole(call, asked.id) for call in inner["unstarted"])],
+        "ended": [],
+        "has_acted": inner["has_acted"] is not False,
+        "charges": inner["charges"],
+        "decisions": inner["decisions"],
+        "results": {},
+    }
+    return record | {"child": child}
+
+
+# Format 1.
+
+# The traits of a call that had started were not stored, so those that its tool has now decide.
+_AS_DECLARED_NOW = Traits(idempotent=True, asks=Asks.ALWAYS)
+
+
+def read_format_1(ledger: Json, messages: list[Message], results: Mapping[int, Part]) -> State:
+    state = State(ledger["nonce"], messages=messages, memory=Memory(view=ledger["view"]))
+
+    def call_at(position: int, index: int) -> Call:
+        return state.calls_of(parts_of(messages[position]), position)[index]
+
+    answer = None
+    if ledger["answer_index"] is not None and ledger["reply_at"] is not None:
+        answer = Answer(text=compact(call_at(ledger["reply_at"], ledger["answer_index"]).input))
+    reply = None
+    if ledger["stop_reason"]:
+        asked = state.calls_of(parts_of(messages[-1]), len(messages) - 1)
+        calls = [_read_call(call, ledger, results.get(call.number), answer) for call in asked]
+        reply = OpenReply(ledger["stop_reason"], asked).with_calls(calls)
+    unknown = tuple(call_at(position, index) for position, index in ledger["unknown"])
+    run = RunState(
+        requests=ledger["requests"],
+        outcome=ledger["outcome"],
+        finished=ledger["finished"],
+        turns=ledger["turns"],
+        calls=ledger["calls"],
+        invalid_answers=ledger["invalid_answers"],
+        charges=tuple(ledger["charges"]),
+        reply_at=ledger["reply_at"],
+        answer=_standing_answer(ledger, messages, answer),
+        unknown=unknown,
+    )
+    effects_to = len(messages) + 1 if ledger["started"] else 0
+    deeds = tuple(call._replace(ending=Ending("unknown", [])) for call in unknown)
+    return state._replace(reply=reply, run=run, deeds=deeds, unknown=unknown, effects_to=effects_to)
+
+
+def earlier_decisions(head: Json, state: State) -> dict[str, str]:
+    """The fingerprints of the decisions since the last prompt, where format 1 kept no record of them.
+
+    Format 2 marked a session that it had taken over from format 1 by setting every bit of "ended".
+    """
+    if head["format"] > 1 and set(head.get("ended", "0")) != {"f"}:
+        return {}
+    decided = {}
+    for position in range(state.last_prompt or 0, len(state.messages) - 1):
+        calls = state.calls_of(parts_of(state.messages[position]), position)
+        for call, part in zip(calls, parts_of(state.messages[position + 1]), strict=False):
+            if (outcome := outcome_in(part.get("toolResult", {}))) != "not_run":
+                decided[call.id] = Decision(approved=outcome != "denied").fingerprint
+    return decided | {call.id: call.decision.fingerprint for call in state.calls if call.decision}
+
+
+def _standing_answer(ledger: Json, messages: list[Message], by_call: Answer | None) -> Answer | None:
+    if ledger["outcome"] in FINISHED:
+        return by_call or Answer()
+    if by_call and not ledger["stop_reason"]:
+        worked = all(part.get("toolResult", {}).get("status") == "success" for part in parts_of(messages[-1]))
+        return by_call if worked else None
+    return None
+
+
+def _read_call(call: Call, ledger: Json, result: Part | None, answer: Answer | None) -> Call:
+    decision = ledger["decisions"].get(str(call.number))
+    if decision is not None:
+        call = call._replace(decision=Decision(decision is True, decision if isinstance(decision, str) else ""))
+    if result:
+        ending = Ending(
+            "ok" if result["toolResult"]["status"] == "success" else "error", result["toolResult"]["content"]
+        )
+        own_answer = answer if call.number == ledger["answer_index"] else None
+        return call._replace(stage=Stage.ENDED, ending=ending, answer=own_answer)
+    if call.number in ledger["started"]:
+        return call._replace(stage=Stage.STARTED, traits=_AS_DECLARED_NOW)
+    if call.decision and not call.decision.approved:
+        return call._replace(ending=denial(call.decision.reason))
+    return call._replace(waits=call.number in ledger["waiting"])
