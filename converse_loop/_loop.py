@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Iterator
-from typing import Any, Generic, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack, overload
 
 from ._core.children import UNANSWERED
 from ._messages.json import digest
@@ -20,6 +20,9 @@ from ._tools.context import ToolContext
 from ._tools.declare import tool
 from .errors import ToolError, UsageError, check_names
 from .sessions import SessionStore
+
+if TYPE_CHECKING:
+    from .sessions import Turn
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -98,6 +101,14 @@ class Loop(Generic[T]):
         if self._setup.sessions is None:
             raise UsageError(_NEEDS_STORE)
         return read_result(self._setup, session, owner)
+
+    def turns(self, session: str, owner: str | None = None) -> list[Turn]:
+        """Each request that a session has sent to a model, oldest first, with those of summaries and children."""
+        from .sessions._turns.reading import read_turns
+
+        if self.sessions is None:
+            raise UsageError(_NEEDS_STORE)
+        return read_turns(self.sessions, session, owner)
 
     def stop(self, session: str, owner: str | None = None) -> bool:
         """End a session's run, from any process, or else its waits. True if there was either.

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Self, TypeAlias
 from ._aws.clients import code_of
 from ._messages.json import plain
 from ._messages.outcomes import Outcome as Outcome
+from ._messages.usage import Charge, Purpose, cost
 
 
 class _Event:
@@ -15,7 +16,26 @@ class _Event:
 
     def to_dict(self) -> dict[str, Any]:
         """The event as JSON, with its kind under "type". Bytes become base64."""
-        return {"type": self.type} | {item.name: plain(getattr(self, item.name)) for item in fields(self)}
+        names = (item.name for item in fields(self) if not item.name.startswith("_"))
+        return {"type": self.type} | {name: plain(getattr(self, name)) for name in names}
+
+
+@dataclass(frozen=True, slots=True)
+class _Billed(_Event):
+    _charge: Charge | None = field(default=None, kw_only=True, repr=False, compare=False)
+
+    @property
+    def model(self) -> str | None:
+        """The model that was billed."""
+        return self._charge["model"] if self._charge else None
+
+    @property
+    def cost(self) -> float | None:
+        """US dollars, or None where the price is unknown or the `cost` extra is not installed."""
+        return cost([self._charge]) if self._charge else None
+
+    def to_dict(self) -> dict[str, Any]:
+        return _Event.to_dict(self) | {"model": self.model, "cost": self.cost}
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +63,7 @@ class OutputDelta(_Event):
 
 
 @dataclass(frozen=True, slots=True)
-class TurnEnd(_Event):
+class TurnEnd(_Billed):
     """A reply is complete. Its calls, if it may run any, come next."""
 
     type = "turn_end"
@@ -52,6 +72,23 @@ class TurnEnd(_Event):
     usage: dict[str, Any]
     citations: list[dict[str, Any]] = field(default_factory=list, kw_only=True)
     """The reply's citations, in Converse's form."""
+
+    def as_spent(self, parent: str) -> "Spent":
+        """What the loops above a child are told of its reply."""
+        return Spent(self.usage, "reply", parent=parent, _charge=self._charge)
+
+
+@dataclass(frozen=True, slots=True)
+class Spent(_Billed):
+    """Tokens that no `TurnEnd` carries: a child's, a summary's, or those of a try that failed or was not used.
+
+    Between them, the two kinds of event give each token of `Result.usage` exactly once.
+    """
+
+    type = "spent"
+    usage: dict[str, Any]
+    purpose: Purpose
+    parent: str | None = field(default=None, kw_only=True)
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +103,8 @@ class ToolCall(_Event):
     """For a child's call, the id of the call that the child answers."""
     hidden: tuple[str, ...] = field(default=(), kw_only=True, compare=False)
     """The arguments that `before_tool` set."""
+    use_id: str | None = field(default=None, kw_only=True, compare=False)
+    """Its `toolUseId` in the history, which a model may give to other calls too."""
 
     def without_hidden(self) -> Self:
         """The call as somebody who may not approve it may see it."""
@@ -109,6 +148,7 @@ class ToolResult(_Event):
     by: str | None = None
     """Who approved or denied it, if the decision said so."""
     parent: str | None = field(default=None, kw_only=True)
+    use_id: str | None = field(default=None, kw_only=True, compare=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -146,6 +186,7 @@ Event: TypeAlias = (
     | ReasoningDelta
     | OutputDelta
     | TurnEnd
+    | Spent
     | ToolCall
     | ToolProgress
     | ToolResult

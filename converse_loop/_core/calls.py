@@ -157,7 +157,9 @@ class Call(NamedTuple):
 
     def as_event(self) -> ToolCall:
         """With a copy of the input, so that nobody can change the call through it."""
-        return ToolCall(self.id, self.name, plain(self.input), parent=self.parent, hidden=self.hidden)
+        return ToolCall(
+            self.id, self.name, plain(self.input), parent=self.parent, hidden=self.hidden, use_id=self.use_id
+        )
 
     def as_waiting(self) -> WaitingCall:
         """A result is sent under the key that the tool knew its call by."""
@@ -170,6 +172,7 @@ class Call(NamedTuple):
             ask_user,
             parent=self.parent,
             hidden=self.hidden,
+            use_id=self.use_id,
         )
 
     @property

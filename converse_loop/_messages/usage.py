@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, Literal, NamedTuple, TypeAlias, TypedDict
 
 from ..errors import MissingExtra, SetupError
 
@@ -27,6 +27,10 @@ class Charge(TypedDict):
     tier: str
     """Converse's `serviceTier`, or "batch" for a record of a batch job."""
     tokens: dict[str, int]
+
+
+Purpose: TypeAlias = Literal["reply", "summary"]
+"""What a model was asked for."""
 
 
 class ModelCall(NamedTuple):

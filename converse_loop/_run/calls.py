@@ -131,7 +131,12 @@ class Calls:
         yield from self._keeper.save()
 
     def span_of(self, call: Call) -> Span:
-        attributes = {"tool.name": call.name, "tool.call.id": call.use_id, "tool.type": "function"}
+        attributes = {
+            "tool.name": call.name,
+            "tool.call.id": call.use_id,
+            "tool.type": "function",
+            "converse_loop.call.id": call.id,
+        }
         span = self._span.child("execute_tool", call.name, attributes)
         span.set_content("tool.call.arguments", call.input)
         return span

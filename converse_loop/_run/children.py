@@ -6,6 +6,7 @@ A child's steps are taken inside its parent's, which is how the deadline, a stop
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple, TypeAlias
 
@@ -17,7 +18,7 @@ from .._core.steps import limits_within
 from .._messages.media import to_messages
 from .._messages.usage import summed
 from ..errors import LimitExceeded
-from ..events import Event, ToolCall, ToolProgress, ToolResult
+from ..events import Event, Spent, ToolCall, ToolProgress, ToolResult, TurnEnd
 from ..sessions._records import Records
 from .calls import Calls
 from .keeper import Keeper
@@ -116,9 +117,13 @@ class Children:
         return limits_within(child.setup.limits, outer, spent)
 
     def _listen(self, child: _AtWork, event: Event) -> list[Event]:
-        """The loops above are told of its calls. Its text is only a result to them."""
+        """The loops above are told of its calls and of what it spends. Its text is only a result to them."""
         if child.setup.on_event and child.setup.on_event not in self._around.on_events:
             child.setup.on_event(event)
+        if isinstance(event, TurnEnd):
+            return [event.as_spent(child.call.id)]
+        if isinstance(event, Spent):
+            return [replace(event, parent=event.parent or child.call.id)]
         return [event] if isinstance(event, ToolCall | ToolProgress | ToolResult) else []
 
     def _follow_all(self) -> Steps[None]:

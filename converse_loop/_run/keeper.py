@@ -9,8 +9,10 @@ from .._core import transitions
 from .._core.calls import Call
 from .._core.state import State
 from .._messages.outcomes import SUCCESSES
+from .._messages.usage import ModelCall, Purpose
 from ..events import ToolResult
 from ..sessions._records import Records
+from .meter import Meter
 from .waiting import Scheduler, Steps
 
 _UNSAVED_SECONDS = 10.0
@@ -22,6 +24,7 @@ class Keeper:
         self.state = state
         """Only ever given what a transition of the core has returned."""
         self.records, self._scheduler = records, scheduler
+        self.meter = Meter(records)
         self._saved_at = time.monotonic()
         self._announced: set[str] = set()
         self._owed: deque[Call] = deque()
@@ -31,6 +34,10 @@ class Keeper:
         child = Keeper(state, records, self._scheduler)
         child._announced = self._announced
         return child
+
+    def account(self, purpose: Purpose, call: ModelCall) -> None:
+        """For `Model`'s `on_call`."""
+        self.meter.add(call, self.state, purpose)
 
     def save_now(self, *, release: bool = False) -> None:
         """This blocks."""
@@ -51,7 +58,8 @@ class Keeper:
             yield call.as_event()
 
     def report(self) -> Steps[None]:
-        """Give each call that has ended its one `ToolResult`."""
+        """Give each call that has ended its one `ToolResult`, and each billed model call its event."""
+        yield from self.meter.report()
         if ended := self.state.unreported:
             self._owed.extend(ended)
             self.state = transitions.mark_reported(self.state)
@@ -65,4 +73,14 @@ def _as_event(call: Call) -> ToolResult:
     outcome, content, seconds = call.ending
     blocks = [dict(block) if "text" in block else copy.deepcopy(block) for block in content]
     by = call.decision and call.decision.by
-    return ToolResult(call.id, call.name, blocks, outcome not in SUCCESSES, outcome, seconds, by, parent=call.parent)
+    return ToolResult(
+        call.id,
+        call.name,
+        blocks,
+        outcome not in SUCCESSES,
+        outcome,
+        seconds,
+        by,
+        parent=call.parent,
+        use_id=call.use_id,
+    )

@@ -46,7 +46,8 @@ class Runner:
         """A child's `limits` depend on what its parent has left."""
         self._setup, self._around, self._keeper, self._span = setup, around, keeper, span
         self._limits, self._scheduler = limits, around.scheduler
-        self.model = Model(setup.routes, around.scheduler, stream=around.is_streamed, gate=around.gate)
+        on_call = partial(keeper.account, "reply")
+        self.model = Model(setup.routes, around.scheduler, stream=around.is_streamed, gate=around.gate, on_call=on_call)
         self.answers = Answers(setup, around.context, is_stored=keeper.records.is_stored)
         self.given_turn: ModelTurn | None = None
         """The next reply, if it was got some other way."""
@@ -82,6 +83,7 @@ class Runner:
                 from .summary import summarise
 
                 yield from summarise(step, self._setup, self._around, keeper, self._span)
+                yield from keeper.meter.report()
             case CheckAnswer(text):
                 check = partial(self.answers.check_text, keeper.state, text)
                 may_take_long = self._setup.output is not None or len(text) > _QUICK_TO_CHECK
@@ -151,7 +153,11 @@ class Runner:
             yield from shown.convert(TextDelta(reply["text"]))
         yield from shown.rest(reply["parts"])
         citations = transitions.citations_in(reply["parts"])
-        yield TurnEnd(reply["text"], reply["stop_reason"], dict(reply["usage"]), citations=citations)
+        keeper.meter.mark_reported(turn.charge)
+        yield TurnEnd(
+            reply["text"], reply["stop_reason"], dict(reply["usage"]), citations=citations, _charge=turn.charge
+        )
+        yield from keeper.meter.report()
 
     def question(self) -> Question:
         state = self._keeper.state

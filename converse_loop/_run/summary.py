@@ -1,5 +1,7 @@
 """Having the model summarise the oldest part of a conversation."""
 
+from functools import partial
+
 from .._aws.clients import code_of
 from .._bedrock.request.template import Offer
 from .._bedrock.target import Route, routes
@@ -31,7 +33,7 @@ def summarise(step: Summarise, setup: Setup, around: Surroundings, keeper: Keepe
     around.scheduler.require()
     left = around.scheduler.left()
     scheduler = around.scheduler.within(left and left / 2)
-    model = Model(_routes(setup), scheduler, gate=around.gate)
+    model = Model(_routes(setup), scheduler, gate=around.gate, on_call=partial(keeper.account, "summary"))
     question = Question([{"role": "user", "content": [{"text": _prompt(keeper.state, step, setup)}]}])
     try:
         turn = yield from relay(model.ask(question, span), convert=lambda event: [])
@@ -39,6 +41,9 @@ def summarise(step: Summarise, setup: Setup, around: Surroundings, keeper: Keepe
         log.warning("The conversation could not be summarised (%s), so it is sent whole", code_of(error))
         keeper.state = transitions.go_without_summary(keeper.state, model.unfinished())
         return
+    finally:  # A stop or a cancellation also leaves requests that are billed.
+        charges = [*model.discarded(), *filter(None, [model.unfinished()])]
+        keeper.state = transitions.add_charges(keeper.state, charges)
     text = turn.reply["text"].strip()
     if not text or turn.reply["stop_reason"] not in FINISHED:
         log.warning("The summary ended with %s, so the conversation is sent whole", turn.reply["stop_reason"])

@@ -14,15 +14,22 @@ __all__ = [
     "SessionError",
     "SessionInfo",
     "SessionStore",
+    "Turn",
 ]
 
 if TYPE_CHECKING:
     from ._dynamodb.store import DynamoDBSessions
     from ._listing import SessionInfo
     from ._sqlite.store import SQLiteSessions
+    from ._turns.reading import Turn
 else:
     # A program loads only the store that it uses, which shortens a cold start.
-    _MODULES = {"DynamoDBSessions": "._dynamodb.store", "SQLiteSessions": "._sqlite.store", "SessionInfo": "._listing"}
+    _MODULES = {
+        "DynamoDBSessions": "._dynamodb.store",
+        "SQLiteSessions": "._sqlite.store",
+        "SessionInfo": "._listing",
+        "Turn": "._turns.reading",
+    }
 
     def __getattr__(name):
         if name not in _MODULES:
