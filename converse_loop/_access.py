@@ -1,7 +1,6 @@
 """All that the ways in know of a loop's insides: how to start a run, a session's summary, and a loop's traits."""
 
 import os
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -15,7 +14,7 @@ from ._core.report import result_of
 from ._core.rules import Asks, Traits
 from ._loop import Loop, complete, setup_of, start
 from ._messages.media import Content, to_messages
-from ._messages.parts import Message, is_prompt, parts_of, text_of
+from ._messages.parts import Message, is_prompt, parts_of
 from ._messages.usage import Charge
 from ._options import RunOptions
 from ._result import Result
@@ -23,10 +22,10 @@ from ._run.arguments import RunArguments
 from ._run.model import ModelTurn
 from ._run.rows import Admission, AdmissionGate, Demand, FirstCalls
 from ._run.run import BatchRow, Run
+from ._run.setup import Approver
 from ._run.threads import spawn
 from ._tools import results
 from ._tools.output import ANSWER_TOOL
-from .errors import UsageError
 from .sessions import SessionStore, _format
 from .sessions._lease import holding, update
 from .sessions._records import Records
@@ -37,6 +36,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "ANONYMOUS",
+    "Approver",
     "Demand",
     "Fault",
     "FirstCalls",
@@ -54,6 +54,7 @@ __all__ = [
     "erase",
     "fault_of",
     "first_calls",
+    "has_heard",
     "history",
     "holding",
     "is_written_call",
@@ -155,7 +156,7 @@ def traits(loop: Loop[Any]) -> LoopTraits:
         may_pause=any(tool.asks is not Asks.NEVER or tool.is_loop for tool in declared.values()),
         has_output=setup.output is not None,
         answer_tool=None if setup.output is None else ANSWER_TOOL,
-        screens_prompts=False,
+        screens_prompts=setup.before_prompt is not None,
         reads_row=any(
             setup.before_tool
             or setup.after_tool
@@ -170,6 +171,13 @@ def summary(store: SessionStore, session: str, owner: str | None = None) -> Sess
     """None if there is no such session. This blocks, and takes no lease."""
     metadata = Records.of_session(store, session, owner).metadata()
     return None if metadata is None else SessionSummary(metadata)
+
+
+def has_heard(store: SessionStore, session: str, owner: str | None, request_id: str) -> bool:
+    """Whether a run of the session has taken the prompt that was sent under this id. This blocks."""
+    records = Records.of_session(store, session, owner)
+    state, request = records.load(), RunArguments(request_id=request_id).for_core()
+    return state is not None and records.past(state, request).same_request is not None
 
 
 def claim(store: SessionStore, key: str, name: str, value: bytes) -> bytes:
@@ -188,20 +196,10 @@ def check_arguments(input: Content | None, options: RunOptions) -> None:
     RunArguments(input, **options)
 
 
-def check_parts(loop: Loop[Any], prompt: Any) -> None:
-    """The loop trusts a program's dicts to have Converse's shape, but an event's can be any JSON."""
-    from botocore.exceptions import ParamValidationError
-
-    try:
-        target.Target(setup_of(loop).routes[0]).check(messages := to_messages(prompt))
-        for message in messages:
-            text_of(parts_of(message))  # A session reads it too, for its title.
-    except (ParamValidationError, TypeError, AttributeError, LookupError) as error:
-        place = re.search(r"messages\[\d+\](\.\w+|\[\d+\])*", str(error))  # The rest of it quotes the prompt.
-        raise UsageError(
-            f"The prompt is malformed{f' at {place[0]}' if place else ''}. Give a string, or Converse's parts or "
-            'messages, as in [{"text": "Hello"}, {"image": {"format": "png", "source": {"bytes": its base64}}}].'
-        ) from error
+def check_parts(loop: Loop[Any], prompt: Content | None) -> None:
+    """Raise the UsageError that a run with a session would for a malformed part. This blocks."""
+    if not isinstance(prompt, str | None):
+        target.Target(setup_of(loop).routes[0]).check(to_messages(prompt))
 
 
 def connect(loop: Loop[Any]) -> None:

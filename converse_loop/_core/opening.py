@@ -130,13 +130,15 @@ def check_same_prompt(request: Request, fingerprint: str) -> None:
 def check_prompt(prompt: list[Message]) -> None:
     """A result for one of the session's own calls would get round approval and `after_tool`."""
     asked: set[str] = set()
-    for parts in map(parts_of, prompt):
-        asked.update(part["toolUse"].get("toolUseId") for part in parts if "toolUse" in part)
-        if any(part["toolResult"].get("toolUseId") not in asked for part in parts if "toolResult" in part):
-            raise UsageError(
-                "A session takes no toolResult as a prompt. Give a deferred call its result with results={id: value}, "
-                "and decide a pending one with approvals=."
-            )
+    for part in (part for message in prompt for part in parts_of(message)):
+        match part:  # Its shape has not been checked yet.
+            case {"toolUse": {"toolUseId": str(use_id)}}:
+                asked.add(use_id)
+            case {"toolResult": {"toolUseId": str(use_id)}} if use_id not in asked:
+                raise UsageError(
+                    "A session takes no toolResult as a prompt. Give a deferred call its result with "
+                    "results={id: value}, and decide a pending one with approvals=."
+                )
 
 
 def _new_prompt(state: State, request: Request, queued: Sequence[Request]) -> Opening:

@@ -17,6 +17,8 @@ _UNSUPPORTED_FIELDS = ("function_call", "audio")
 def to_converse_message(position: int, message: Message) -> Message:
     """The message itself if it is in Converse's form already."""
     role, content = message.get("role"), message.get("content")
+    if not isinstance(role, str | None):
+        raise UsageError(f"Message {position} is malformed. Its 'role' is 'user' or 'assistant'.")
     if role == "tool" and "tool_call_id" in message:
         result = _result(message["tool_call_id"], content, failed=False)
         return {"role": "user", "content": [result, *cache_point_of(message)]}

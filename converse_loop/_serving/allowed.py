@@ -3,6 +3,7 @@
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from .. import _access
@@ -12,6 +13,7 @@ from .._messages.parts import log, parts_of, reply_end
 from .._options import RunOptions
 from .._result import Result
 from ..errors import LimitExceeded
+from .caller import Caller, approver_from_json, approver_to_json
 from .http import HttpResponse, failure
 
 
@@ -22,6 +24,8 @@ class AllowedRun:
     options: RunOptions
     must_exist: bool = False
     """Whether even a prompt may only continue a session."""
+    caller: Caller | None = None
+    """Who asked over HTTP. None for an event, whose sender is trusted with any call's result."""
 
     @property
     def session(self) -> str | None:
@@ -31,7 +35,20 @@ class AllowedRun:
         """`deadline` is on the monotonic clock."""
         options = self.options.copy()
         options["timeout"] = None if deadline is None else deadline - time.monotonic()
-        return _access.start(self.loop, self.prompt, options, stream=stream, must_exist=self.must_exist)
+        # An approved call may run in a later request, such as the one that decides its neighbour.
+        approver = _access.Approver(
+            self.caller and approver_to_json(self.caller), partial(approver_from_json, options.get("owner") or None)
+        )
+        by_user = self.caller is not None
+        return _access.start(
+            self.loop,
+            self.prompt,
+            options,
+            stream=stream,
+            must_exist=self.must_exist,
+            by_user=by_user,
+            approver=approver,
+        )
 
     def complete(self, deadline: float | None) -> Result[Any]:
         """This blocks. A limit that was reached is a result like any other."""

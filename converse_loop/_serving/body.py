@@ -9,14 +9,21 @@ from typing import Any
 from .. import Approve, Deny
 from .._messages.media import DOCUMENT_FORMATS, MAX_BYTES, document, image, max_bytes, sniff
 from .._messages.parts import Part
-from ..errors import UsageError
+from ..errors import ToolError, UsageError
 from .http import Refusal, too_large
 
 MAX_BODY_BYTES = 256 * 1024
 MAX_ATTACHMENT_BYTES = MAX_BYTES["document"]  # In base64, that is the 6 MB which Lambda takes.
 MAX_ATTACHMENTS, MAX_DOCUMENTS = 20, 5  # What Bedrock takes in one request.
 _MAX_NAME_CHARS = 255
-_MISSPELT = {"session_id": "session", "sessionId": "session", "requestId": "request_id", "approval": "approvals"}
+_MISSPELT = {
+    "session_id": "session",
+    "sessionId": "session",
+    "requestId": "request_id",
+    "approval": "approvals",
+    "ifBusy": "if_busy",
+}
+_VERDICTS = ("approvals", "results", "tool_errors")
 _NOT_THE_PROMPT = ("message", "messages", "text", "input", "content", "query", "question", "Prompt")
 
 
@@ -64,12 +71,17 @@ def check_fields(body: Mapping[str, Any]) -> None:
     for wrong, right in _MISSPELT.items():
         if wrong in body and right not in body:
             raise UsageError(f"Send {wrong!r} as {right!r}.")
-    if not isinstance(body.get("regenerate"), bool | None):
-        raise UsageError("'regenerate' must be true or false.")
+    for name in ("regenerate", "stop"):
+        if not isinstance(body.get(name), bool | None):
+            raise UsageError(f"{name!r} must be true or false.")
+    if body.get("stop") and (
+        body.get("session") is None or any(map(body.get, ("prompt", "attachments", "regenerate", *_VERDICTS)))
+    ):
+        raise UsageError("Send 'stop' with a 'session', and with no prompt, decision or result.")
     if body.get("prompt") is None and not body.get("attachments") and body.get("session") is None:
         raise UsageError("Send a 'prompt', or a 'session' to resume.")
     # A reply has a "text" too, and may be sent back to resume its session.
-    would_resume = body.get("prompt") is None and not body.get("approvals") and "stop_reason" not in body
+    would_resume = body.get("prompt") is None and not any(map(body.get, _VERDICTS)) and "stop_reason" not in body
     if would_resume and (unread := list(filter(body.get, _NOT_THE_PROMPT))):
         raise UsageError(f"Send {unread[0]!r} as 'prompt' or, to resume the session, leave it out.")
 
@@ -101,6 +113,21 @@ def decoded(text: str, what: str) -> bytes:
         return b64decode(text, validate=True)
     except ValueError:
         raise UsageError(f"{what} is not in base64.") from None
+
+
+def results_in(body: Mapping[str, Any]) -> dict[str, Any]:
+    """The results of deferred calls. Errors have a field of their own, since any JSON may be a tool's value."""
+    values, errors = body.get("results"), body.get("tool_errors")
+    if not isinstance(values, Mapping | None):
+        raise UsageError("'results' must be an object, with a value for each waiting call's id.")
+    values = values or {}
+    if errors is None:
+        return dict(values)
+    if not (isinstance(errors, Mapping) and all(isinstance(text, str) for text in errors.values())):
+        raise UsageError("'tool_errors' must be an object, with a message for each waiting call's id.")
+    if errors.keys() & values.keys():
+        raise UsageError("A call is in 'results' or in 'tool_errors', and not in both.")
+    return {**values, **{call_id: ToolError(text) for call_id, text in errors.items()}}
 
 
 def decisions(approvals: Any, by: str | None = None, context: Any = None) -> dict[str, Approve | Deny]:

@@ -34,6 +34,14 @@ def from_metadata(owner: str | None, metadata: Mapping[str, Any]) -> Caller:
     return Caller(owner, owner, metadata.get("claims", _NoClaims()))
 
 
+def approver_to_json(approver: Caller) -> dict[str, Any]:
+    return {"id": approver.id, **to_metadata(approver)}
+
+
+def approver_from_json(owner: str | None, stored: Mapping[str, Any]) -> Caller:
+    return Caller(stored["id"], owner, stored["claims"])
+
+
 class _NoClaims(dict[str, Any]):
     """The claims of an owner whom only an event has named. Each reads as None, so none grants anything."""
 

@@ -11,7 +11,16 @@ from typing import Any
 from .. import _access
 from .._aws.clients import code_of
 from .._messages.parts import log
-from ..errors import LeaseLost, NoSuchSession, RequestConflict, SessionBusy, SetupError, StaleApproval, UsageError
+from ..errors import (
+    LeaseLost,
+    NoSuchSession,
+    NotAQuestion,
+    RequestConflict,
+    SessionBusy,
+    SetupError,
+    StaleApproval,
+    UsageError,
+)
 
 HEADERS = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
 """On every response."""
@@ -69,6 +78,8 @@ def failure(error: Exception, session: str | None = None) -> HttpResponse:
             return HttpResponse(409, {"error": "The session is busy."}, RETRY_SOON)
         case StaleApproval():
             return HttpResponse(409, {"error": str(error)})
+        case NotAQuestion():
+            return HttpResponse(403, {"error": str(error)})
         case RequestConflict():
             return HttpResponse(422, {"error": str(error)})
         case UsageError():

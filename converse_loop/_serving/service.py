@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -14,17 +15,18 @@ from .._options import RunOptions
 from ..errors import UsageError
 from ..sessions import SessionInfo, SessionStore
 from .allowed import AllowedRun
-from .body import Sizes, attached, check_fields, decisions, parse_body, prompt_with
+from .body import Sizes, attached, check_fields, decisions, parse_body, prompt_with, results_in
 from .caller import Caller
 from .cors import Cors
 from .http import NO_SUCH_SESSION, HttpRequest, HttpResponse, Refusal, application_code
 from .owners import Owners, remembered
-from .view import CallerView, listed
+from .view import CallerView, Standing, listed
 
 UNGUESSABLE = 32  # Characters, as in a UUID.
 PAGE, MAX_PAGE, MAX_OFFSET = 100, 1000, 100_000
 _OWNER_UNKNOWN = re.compile(r"http/[0-9a-f]{32}")
 """How a store lists an HTTP session whose owner and id were never stored. It has no owner, and this as its id."""
+_OWNERS_FIELDS = ("attachments", "regenerate", "results", "tool_errors", "stop")
 _NO_APPROVER = "This caller may not approve calls."
 
 
@@ -48,6 +50,9 @@ class Service:
     def answer(self, request: HttpRequest, caller: Caller, data: bytes) -> HttpResponse | ViewedRun:
         """The response or, where the request asks for a run, that run."""
         route, _, session = request.path.removeprefix("/").partition("/")
+        if route == "sessions" and request.method == "POST" and session.endswith("/stop"):
+            owner = request.query.get("owner", caller.id)
+            return self.post(caller, {"session": session.removesuffix("/stop"), "owner": owner, "stop": True})
         if route == "sessions" and session:
             _require(request, "GET", "DELETE")
             _access.check_arguments(None, {"session": session})
@@ -72,8 +77,8 @@ class Service:
         is_owner = caller.id == caller.owner
         if (body.get("approvals") not in (None, {}) or not is_owner) and not self.may_approve(caller):
             raise Refusal(403, _NO_APPROVER)
-        if not is_owner and (body.get("prompt") is not None or body.get("attachments") or body.get("regenerate")):
-            raise Refusal(403, "Only a session's owner may send a prompt.")
+        if not is_owner and (body.get("prompt") is not None or any(map(body.get, _OWNERS_FIELDS))):
+            raise Refusal(403, "Only a session's owner may send a prompt or an answer, or stop it.")
 
         prompt = prompt_with(body.get("prompt"), attached(body, self.sizes.attachments))
         options = RunOptions(
@@ -81,9 +86,13 @@ class Service:
             owner=_owner_key(caller),
             request_id=body.get("request_id"),
             approvals=decisions(body.get("approvals"), by=caller.id, context=caller),
+            results=results_in(body),
+            if_busy=body.get("if_busy") or "raise",
             regenerate=bool(body.get("regenerate")),
         )
         _access.check_arguments(prompt, options)
+        if body.get("stop"):
+            return self._stop(caller, body["session"])
         if is_owner:
             return self._as_owner(caller, prompt, options, names_session)
         return self._as_approver(caller, body["session"], options)
@@ -99,7 +108,7 @@ class Service:
         if not session and loop.sessions is not None:
             options["session"] = _new_session(caller, options["request_id"])
         options["context"], options["metadata"] = caller, self.owners.to_remember(caller, loop)
-        return ViewedRun(AllowedRun(loop, prompt, options, must_exist), self.view(loop, caller))
+        return ViewedRun(AllowedRun(loop, prompt, options, must_exist, caller), self.view(loop, caller))
 
     def _as_approver(self, caller: Caller, session: str, options: RunOptions) -> HttpResponse | ViewedRun:
         """Only the calls that are approved see the approver. The rest of the run is the owner's."""
@@ -107,10 +116,17 @@ class Service:
         loop = self.owners.loop_for(owner)
         if options["approvals"]:
             options["context"] = owner
-            return ViewedRun(AllowedRun(loop, None, options), self.view(loop, caller))
+            return ViewedRun(AllowedRun(loop, None, options, caller=caller), self.view(loop, caller))
         if (result := loop.read(session, options["owner"])) is None:
             raise Refusal(404, NO_SUCH_SESSION)
         return HttpResponse(200, self.view(loop, caller).reply(result, session))
+
+    def _stop(self, caller: Caller, session: str) -> HttpResponse:
+        loop, owner = self.owners.loop_for(caller), _owner_key(caller)
+        store = _required(loop.sessions)
+        if not (stopped := loop.stop(session, owner)) and _access.summary(store, session, owner) is None:
+            raise Refusal(404, NO_SUCH_SESSION)
+        return HttpResponse(200, {"session": session, "stopped": stopped})
 
     # Sessions.
 
@@ -138,14 +154,15 @@ class Service:
     def _sessions(self, request: HttpRequest, caller: Caller) -> HttpResponse:
         if caller.id is None:
             raise Refusal(403, "Only a caller who has signed in has a list of sessions.")
-        return HttpResponse(200, _page(self._own_store(caller).list(owner=caller.id), request.query))
+        sessions = self._own_store(caller).list(owner=caller.id)
+        return HttpResponse(200, _page(sessions, request.query, partial(listed, standing=self._standing(caller))))
 
     def _pending(self, request: HttpRequest, caller: Caller) -> HttpResponse:
         if self.can_approve is None or caller.id is None:  # All anonymous callers are one owner.
             raise Refusal(403, _NO_APPROVER)
         waiting = self._approvers_store(caller).list(pending=True)
         theirs = (info for info in waiting if self._is_in_queue_of(caller, info))
-        page = _page(theirs, request.query)
+        page = _page(theirs, request.query, lambda info: listed(info, Standing(info.owner == caller.id, True)))
         if not (page["sessions"] or self._is_approver(caller)):
             raise Refusal(403, _NO_APPROVER)
         return HttpResponse(200, page)
@@ -167,17 +184,20 @@ class Service:
         return any(self._may_approve_unasked(replace(caller, owner=owner)) for owner in (caller.id, _access.ANONYMOUS))
 
     def _may_approve_unasked(self, caller: Caller) -> bool:
-        """The caller has not asked to decide for this owner, so the rule may look up what is not there."""
+        """The caller has not asked to decide for this owner, so a rule that fails on them only means no."""
         try:
             return self.may_approve(caller)
-        except LookupError:
+        except Exception:
             return False
 
     def keeps_sessions(self, caller: Caller) -> bool:
         return self.owners.store_seen_by(caller) is not None
 
     def view(self, loop: Loop[Any], caller: Caller) -> CallerView:
-        return CallerView(loop, self.show_details)
+        return CallerView(loop, self.show_details, self._standing(caller))
+
+    def _standing(self, caller: Caller) -> Standing:
+        return Standing(is_owner=caller.id == caller.owner, may_approve=self._may_approve_unasked(caller))
 
     def _approvers_store(self, caller: Caller) -> SessionStore:
         return _required(self.owners.store_seen_by(replace(caller, owner=caller.id)))
@@ -225,11 +245,13 @@ def _new_session(caller: Caller, request_id: str | None) -> str:
     return digest(caller.id, request_id)
 
 
-def _page(sessions: Iterator[SessionInfo], query: Mapping[str, str]) -> dict[str, Any]:
+def _page(
+    sessions: Iterator[SessionInfo], query: Mapping[str, str], entry: Callable[[SessionInfo], object]
+) -> dict[str, Any]:
     limit = _number(query, "limit", PAGE, range(1, MAX_PAGE + 1))
     offset = _number(query, "offset", 0, range(MAX_OFFSET))
     found = list(islice(sessions, offset, offset + limit + 1))
-    return {"sessions": list(map(listed, found[:limit])), "next": offset + limit if found[limit:] else None}
+    return {"sessions": list(map(entry, found[:limit])), "next": offset + limit if found[limit:] else None}
 
 
 def _number(query: Mapping[str, str], name: str, default: int, allowed: range) -> int:

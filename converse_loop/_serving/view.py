@@ -5,7 +5,8 @@ Without details, only what is listed here gets through, so that nothing new can 
 
 import json
 from collections.abc import Iterator
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 from .. import _access
 from .._loop import Loop
@@ -13,46 +14,56 @@ from .._messages.json import plain
 from .._messages.media import MEDIA, is_file
 from .._messages.parts import Message, Part, is_correction, part_text, parts_of, text_of
 from .._result import Result
-from ..events import Event, ToolCall, TurnEnd
+from ..events import Event, Retry, ToolCall, TurnEnd, WaitingCall
 from ..sessions import SessionInfo
 
 _PUBLIC_FIELDS = {
     "text_delta": ("text",),
     "output_delta": ("partial",),
-    "turn_end": ("text", "stop_reason", "usage"),
-    "tool_call": ("id", "name"),
-    "tool_progress": ("id", "data"),
-    "tool_result": ("id", "name", "is_error", "outcome", "seconds"),
+    "turn_end": ("text", "stop_reason", "usage", "citations"),
+    "tool_call": ("id", "name", "parent"),
+    "tool_progress": ("id", "data", "parent"),
+    "tool_result": ("id", "name", "is_error", "outcome", "seconds", "parent"),
     "retry": ("error", "delay"),
     "overflow": ("action",),
     "summary": (),
 }
 
 
+class Standing(NamedTuple):
+    """What a caller is to a session."""
+
+    is_owner: bool
+    may_approve: bool
+
+    def sight_of(self, call: ToolCall) -> ToolCall:
+        """What before_tool set is only for those who may approve, even with details."""
+        return call if self.may_approve else call.without_hidden()
+
+
 class CallerView:
     """What is seen of one loop's work."""
 
-    def __init__(self, loop: Loop[Any], details: bool) -> None:
-        self._loop, self._details = loop, details
+    def __init__(self, loop: Loop[Any], details: bool, standing: Standing) -> None:
+        self._loop, self._details, self._standing = loop, details, standing
         self._answer_tool = _access.traits(loop).answer_tool
 
     def events(self, happened: Event) -> Iterator[dict[str, Any]]:
         if self._details:
-            yield happened.to_dict()
+            yield (self._standing.sight_of(happened) if isinstance(happened, ToolCall) else happened).to_dict()
         elif happened.type in _PUBLIC_FIELDS:
-            whole = happened.to_dict()
+            seen = _public_fields(happened)
             if isinstance(happened, TurnEnd) and self._is_a_call(happened.text):  # Only its end gives it away.
                 yield {"type": "retry", "error": "malformed_tool_use", "delay": 0.0}
-                whole["text"] = ""
-            yield {name: whole[name] for name in ("type", *_PUBLIC_FIELDS[happened.type])}
+                seen["text"] = ""
+            yield seen
 
     def reply(self, result: Result[Any], session: str | None) -> dict[str, Any]:
-        whole = result.to_dict(session) | {"pending": _pending(result.pending)}
-        if self._details:
-            return whole
-        if not result.done and self._is_a_call(result.text):
+        whole = result.to_dict(session) | _open_calls(result, self._standing, self._details)
+        whole["withdrawn"] = [_call(call, self._standing, self._details) for call in result.withdrawn]
+        if not (self._details or result.done) and self._is_a_call(result.text):
             whole["text"] = ""
-        return whole | {"unknown": [{"id": call.id, "name": call.name} for call in result.unknown]}
+        return whole
 
     def history(self, result: Result[Any]) -> list[Message]:
         """Converse messages. Files are named and not sent again, since a few would outgrow any response."""
@@ -78,14 +89,40 @@ class CallerView:
         return _access.is_written_call(self._loop, text)
 
 
-def listed(info: SessionInfo) -> dict[str, Any]:
+def _public_fields(event: Event) -> dict[str, Any]:
+    """They are read one by one, because `to_dict` looks a turn's price up. It is what names an error safely, though."""
+    read = event.to_dict().get if isinstance(event, Retry) else partial(getattr, event)
+    return {name: plain(read(name)) for name in ("type", *_PUBLIC_FIELDS[event.type])}
+
+
+def listed(info: SessionInfo, standing: Standing) -> dict[str, Any]:
     about = {"id": info.id, "owner": info.owner or None, "title": info.title, "updated": info.updated.isoformat()}
-    return about | {"pending": _pending(info.pending)}
+    return about | _open_calls(info, standing, details=False)
 
 
-def _pending(calls: list[ToolCall]) -> list[dict[str, Any]]:
+def _open_calls(of: Result[Any] | SessionInfo, standing: Standing, details: bool) -> dict[str, Any]:
+    return {
+        "pending": [_pending(call, standing) for call in of.pending],
+        "waiting": [_waiting(call, standing, details) for call in of.waiting],
+        "unknown": [_call(call, standing, details) for call in of.unknown],
+    }
+
+
+def _call(call: ToolCall, standing: Standing, with_input: bool) -> dict[str, Any]:
+    named = {"id": call.id, "name": call.name}
+    return named | {"input": plain(standing.sight_of(call).input)} if with_input else named
+
+
+def _pending(call: ToolCall, standing: Standing) -> dict[str, Any]:
     """A browser rounds a long number as it parses it, so an approver is also given the arguments as text."""
-    return [call | {"input_json": json.dumps(call["input"], ensure_ascii=False)} for call in plain(calls)]
+    shown = _call(call, standing, with_input=True)
+    return shown | {"input_json": json.dumps(shown["input"], ensure_ascii=False)}
+
+
+def _waiting(call: WaitingCall, standing: Standing, details: bool) -> dict[str, Any]:
+    """Any data but a question's is for trusted code, and may be what entitles its holder to give the result."""
+    shown = _call(call, standing, details) | {"ask_user": call.ask_user}
+    return shown | {"data": plain(call.data)} if call.ask_user and standing.is_owner else shown
 
 
 def _public(part: Part, answer_tool: str | None) -> Part | None:

@@ -11,7 +11,8 @@ from ..sessions import SessionStore
 from ._identity import object_in, record_id
 
 _NAME = "names"
-_HELD = ("session", "owner", "request_id", "claims", "context")
+_HELD = ("session", "owner", "request_id", "claims", "context", "if_busy")
+_WITH_THE_PROMPT = ("attachments", "approvals", "regenerate", "results", "tool_errors")
 
 
 def claim(store: SessionStore, record: Mapping[str, Any], event: Mapping[str, Any], *, words: bool) -> dict[str, Any]:
@@ -23,7 +24,7 @@ def claim(store: SessionStore, record: Mapping[str, Any], event: Mapping[str, An
     if words:
         prompt = event.get("prompt")
         fields["prompt"] = prompt if isinstance(prompt, str | None) else plain(to_messages(prompt))
-        fields["attachments"] = event.get("attachments")
+        fields |= {name: event.get(name) for name in _WITH_THE_PROMPT}
     return object_in(_access.claim(store, _key(record), _NAME, json.dumps(fields).encode()))
 
 

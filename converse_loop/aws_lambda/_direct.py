@@ -11,7 +11,7 @@ from .._messages.json import digest
 from .._messages.media import MEDIA
 from .._options import RunOptions
 from .._serving.allowed import AllowedRun
-from .._serving.body import attached, check_fields, decisions, decoded, prompt_with
+from .._serving.body import attached, check_fields, decisions, decoded, prompt_with, results_in
 from .._serving.caller import Caller, from_metadata
 from .._serving.http import Refusal
 from .._serving.owners import Owners, remembered
@@ -22,6 +22,10 @@ def invoke(owners: Owners, event: Mapping[str, Any], retry_id: str | None, deadl
     on_deadline = event.get("on_deadline") or "raise"
     if on_deadline not in ("raise", "return"):
         raise UsageError("""'on_deadline' must be "raise" or "return".""")
+    if event.get("stop"):
+        _, options = _read(event)
+        loop, _ = _loop_for(owners, event, event["session"])
+        return {"session": event["session"], "stopped": loop.stop(event["session"], options["owner"])}
     reply = reply_to(run_for(owners, event, retry_id), deadline)
     return finished(reply) if on_deadline == "raise" else reply
 
@@ -50,18 +54,18 @@ def finished(reply: dict[str, Any]) -> dict[str, Any]:
 
 def run_for(owners: Owners, event: Mapping[str, Any], retry_id: str | None) -> AllowedRun:
     """`retry_id` is the same each time that the event is delivered. It stands in for a missing `request_id`."""
-    prompt, options = read(event)
+    prompt, options = _read(event)
     request_id = options["request_id"] or retry_id
     session = options["session"] or (session_of(request_id) if request_id else os.urandom(16).hex())
     loop, options["metadata"] = _loop_for(owners, event, session)
-    if not isinstance(prompt, str | None):
-        _access.check_parts(loop, prompt)
     if loop.sessions is not None:
         options["session"], options["request_id"] = session, request_id
+    else:  # A run checks only a prompt that it stores.
+        _access.check_parts(loop, prompt)
     return AllowedRun(loop, prompt, options)
 
 
-def read(event: Mapping[str, Any]) -> tuple[Any, RunOptions]:
+def _read(event: Mapping[str, Any]) -> tuple[Any, RunOptions]:
     """An event's prompt and options, checked before anything is done with them."""
     check_fields(event)
     try:
@@ -75,6 +79,8 @@ def read(event: Mapping[str, Any]) -> tuple[Any, RunOptions]:
         owner=event.get("owner"),
         request_id=event.get("request_id"),
         approvals=decisions(event.get("approvals")),
+        results=results_in(event),
+        if_busy=event.get("if_busy") or "raise",
         regenerate=bool(event.get("regenerate")),
         context=event.get("context"),
     )

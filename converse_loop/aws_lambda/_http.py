@@ -58,7 +58,9 @@ def _request(event: LambdaEvent) -> HttpRequest:
     query = _values(event, "queryStringParameters", "multiValueQueryStringParameters")
     if _is_from_balancer(event):  # It leaves them as the client encoded them.
         query = {unquote_plus(name): unquote_plus(value) for name, value in query.items()}
-    return HttpRequest(method, "/" if method == "POST" else _route(path), query, headers)
+    route = _route(path)
+    is_prompt = method == "POST" and not (route.startswith("/sessions/") and route.endswith("/stop"))
+    return HttpRequest(method, "/" if is_prompt else route, query, headers)
 
 
 def _is_from_balancer(event: LambdaEvent) -> bool:

@@ -76,7 +76,7 @@ class Delivery:
         if is_test_event(record):
             return None
         if self.prompt_from is None:
-            return _Work(_direct.run_for(self.owners, _event_in_body(record), record_id(record)))
+            return _Work(self._run_for(record, _event_in_body(record)))
         try:
             event = _event_from(self.prompt_from, record)
         except Exception:  # A tool of an earlier delivery may have moved the file that prompt_from reads.
@@ -88,8 +88,10 @@ class Delivery:
         main = self.owners.main
         if main.sessions is None:
             return self._work(record, event, {})
-        # Nothing of a prompt may be stored before the loop's before_prompt has seen it.
-        words = not _access.traits(self._work(record, event, {}).run.loop).screens_prompts
+        run = self._work(record, event, {}).run
+        _access.check_parts(run.loop, run.prompt)  # A bad event must not be the one that holds.
+        # Nothing may be stored before a hook that is meant to see it has.
+        words = not (_access.traits(run.loop).screens_prompts or run.options["results"])
         return self._work(record, event, _claims.claim(main.sessions, record, event, words=words))
 
     def _as_claimed(self, record: Record) -> _Work | None:
@@ -98,17 +100,25 @@ class Delivery:
             return None
         held = _claims.claimed(store, record)
         session = held.get("session") or _direct.session_of(held.get("request_id") or record_id(record))
-        if "prompt" not in held and _access.summary(store, session, held.get("owner")) is None:
-            return None
-        return self._work(record, {}, held | {"session": session})
+        work = self._work(record, {}, held | {"session": session})
+        return work if "prompt" in held or _has_begun(work.run) else None
 
     def _work(self, record: Record, event: Mapping[str, Any], held: Mapping[str, Any]) -> _Work:
         event = {**event, **held}
         if event.get("context") is None:
             event["context"] = record
-        run = _direct.run_for(self.owners, event, record_id(record))
+        run = self._run_for(record, event)
         # Where the claim has the prompt, a conflict under the sender's own request_id is with another record.
         return _Work(run, "prompt" not in held or event.get("request_id") is None)
+
+    def _run_for(self, record: Record, event: Mapping[str, Any]) -> AllowedRun:
+        """A record is queued by default, because its sender is not there to learn that it withdrew an approval."""
+        if event.get("stop"):
+            raise UsageError("A record may come twice, and would then stop a later run. Send 'stop' as a direct event.")
+        run = _direct.run_for(self.owners, event, record_id(record))
+        if event.get("if_busy") is None and run.session and run.prompt is not None and not event.get("regenerate"):
+            run.options["if_busy"] = "queue"
+        return run
 
     def _do(self, work: _Work | None) -> dict[str, Any] | None:
         if work is None:
@@ -116,13 +126,14 @@ class Delivery:
         try:
             return self._finish(work.run)
         except RequestConflict:
-            if not work.may_be_reworded:
+            if not (work.may_be_reworded and _has_begun(work.run)):
                 raise
             return self._finish(replace(work.run, prompt=None))
 
     def _finish(self, run: AllowedRun) -> dict[str, Any]:
         reply = _direct.finished(_direct.reply_to(run, self.deadline))
-        if not reply["done"]:  # Nobody reads this reply, and another delivery would change nothing.
+        # Nobody reads this reply, and another delivery would change nothing.
+        if not reply["done"] and reply["stop_reason"] not in ("queued", "waiting"):
             log.warning("The session %r was stopped by %s", run.session, reply["stop_reason"])
         return reply
 
@@ -182,6 +193,14 @@ class Delivery:
         return True
 
 
+def _has_begun(run: AllowedRun) -> bool:
+    """Whether the session has heard this request, so that it can be finished without its prompt."""
+    store, request_id = run.loop.sessions, run.options["request_id"]
+    if store is None or run.session is None or request_id is None:
+        return False
+    return _access.has_heard(store, run.session, run.options["owner"], request_id)
+
+
 def _fifo_group(record: Record) -> str | None:
     """On a standard queue, a group id only names a tenant, and promises no order."""
     is_fifo = record.get("eventSourceARN", ".fifo").endswith(".fifo")
@@ -207,6 +226,4 @@ def _event_from(prompt_from: PromptFrom, record: Record) -> Mapping[str, Any] | 
         raise
     if given is None:
         return None
-    event = given if isinstance(given, Mapping) and given.keys() & _ASKS else {"prompt": given}
-    _direct.read(event)  # A bad event must not be the one that holds.
-    return event
+    return given if isinstance(given, Mapping) and given.keys() & _ASKS else {"prompt": given}

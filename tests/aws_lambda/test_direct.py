@@ -4,12 +4,12 @@ from base64 import b64encode
 
 import pytest
 
-from converse_loop import Loop
+from converse_loop import Defer, Loop
 from converse_loop.aws_lambda import HandlerError, make_handler
 from converse_loop.errors import UsageError
 from converse_loop.sessions import LeaseLost, SessionBusy
 from converse_loop.testing import call, error
-from tests.helpers import assistant, user
+from tests.helpers import assistant, results, said, user
 from tests.serving.test_requests import PNG
 from tests.sessions.support import Shop
 
@@ -20,7 +20,7 @@ def test_a_conversation_with_an_approval(memory):
     shop = Shop(memory, approval=True)
     handler = make_handler(shop.loop)
     paused = handler({"prompt": "Refund it"}, Context())
-    assert paused.keys() == {"text", "stop_reason", "done", "session", "pending", "unknown", "usage", "output"}
+    assert paused.keys() == shop.loop.read(paused["session"]).to_dict().keys()
     assert paused["pending"] == [{"id": paused["pending"][0]["id"], "name": "refund", "input": {"order": "A1"}}]
     reply = handler(approving(paused) | {"context": {"customer": 7}}, Context())
     assert (reply["text"], reply["done"], reply["session"]) == ("Refunded A1.", True, paused["session"])
@@ -182,3 +182,26 @@ def test_the_calls_of_an_event_with_an_owner_can_be_decided_over_http(memory):
     handler = by_role(shop)
     paused = handler({"prompt": "Refund it", "owner": "ann", "claims": {"role": "buyer"}}, Context())
     assert post(handler, approving(paused) | {"owner": "ann"}, "clerk")["text"] == "Refunded A1."
+
+
+@pytest.mark.parametrize(("field", "status"), [("results", "success"), ("tool_errors", "error")])
+def test_an_event_gives_any_deferred_call_its_result_or_its_error(memory, field, status):
+    def defer():
+        raise Defer({"job": 7})
+
+    shop = Shop(memory)
+    shop.during_refund, handler = defer, make_handler(shop.loop)
+    (waiting,) = handler({"prompt": "Refund it", "session": "s"}, Context())["waiting"]
+    event = {"session": "s", field: {waiting["id"]: "It ended."}}
+    assert handler(event, Context()) == handler(event, Context())
+    (result,) = results(shop.bedrock.requests[-1]["messages"][-1])
+    assert (waiting["data"], result.get("status", "success"), said(result)) == ({"job": 7}, status, "It ended.")
+
+
+def test_an_event_stops_an_owners_run_and_a_retry_stays_stopped(memory):
+    shop, stops = Shop(memory), []
+    handler, names = make_handler(shop.loop), {"session": "s", "owner": "ann"}
+    shop.during_refund = lambda: stops.append(handler(names | {"stop": True}, Context()))
+    for _ in range(2):
+        assert handler(names | {"prompt": "Refund it"}, Context(request_id="1"))["stop_reason"] == "stopped"
+    assert (stops, len(shop.bedrock.requests)) == ([{"session": "s", "stopped": True}], 1)

@@ -12,6 +12,7 @@ from converse_loop import document
 from converse_loop._messages.json import digest
 from converse_loop.aws_lambda import HandlerError, make_handler
 from converse_loop.errors import OutcomeUnknown, Unfinished, UsageError
+from converse_loop.sessions import SQLiteSessions
 from converse_loop.testing import call, error
 from tests.sessions.support import Shop, texts
 
@@ -281,3 +282,53 @@ def test_an_unknown_outcome_is_logged_as_an_error_and_listed(store, caplog):
     assert failures(make_handler(shop.loop)(records(sqs({"prompt": "Refund it", "session": "s"})), Context())) == []
     (logged,) = [record.getMessage() for record in caplog.records if record.levelname == "ERROR"]
     assert ("refund" in logged, "'s'" in logged, "A1" in logged) == (True, True, False)
+    assert [info.id for info in store.list(unknown=True)] == ["s"]
+
+
+def test_records_for_a_session_that_waits_are_queued_and_each_reaches_the_approver(store):
+    shop = Shop(store, approval=True)
+    handler = make_handler(shop.loop, prompt_from=lambda record: {"prompt": record["body"], "session": "s"})
+    event = records(*(sqs(f"Refund {name}", name) for name in "ABC"))
+    assert failures(handler(event, Context())) == failures(handler(event, Context())) == []
+    for _ in "ABC":
+        (info,) = store.list(pending=True)
+        handler({"session": "s", "approvals": {info.pending[0].id: True}}, Context())
+    assert (texts(store.messages("s")), len(shop.refunds)) == (["Refund A", "Refund B", "Refund C"], 3)
+    assert list(store.list(pending=True)) == []
+
+
+def test_a_record_may_ask_not_to_be_queued_and_may_not_stop_a_run(memory):
+    handler = make_handler(Shop(memory).loop)
+    memory.acquire("s", "another", 60)
+    bodies = {"queued": {"prompt": "Hi"}, "raises": {"prompt": "Hi", "if_busy": "raise"}, "stop": {"stop": True}}
+    event = records(*(sqs(body | {"session": "s"}, name) for name, body in bodies.items()))
+    assert sorted(failures(handler(event, Context()))) == ["raises", "stop"]
+
+
+def test_a_duplicate_is_not_acknowledged_while_its_own_run_may_yet_be_killed(memory):
+    shop, event, meanwhile = Shop(memory), records(sqs("Refund it", "m")), []
+    handler = make_handler(shop.loop, prompt_from=lambda record: record["body"])
+    shop.during_refund = lambda: meanwhile.extend(failures(handler(event, Context())))
+    assert (failures(handler(event, Context())), meanwhile) == ([], ["m"])
+
+
+def test_a_claim_stores_nothing_that_before_prompt_hides(tmp_path):
+    with SQLiteSessions(tmp_path / "s.db") as store:
+        shop, tries = Shop(store), itertools.count()
+        loop = shop.loop.replace(before_prompt=lambda text, context: text.replace("SECRET", "it"))
+        handler = make_handler(loop, prompt_from=lambda record: f"Refund SECRET, try {next(tries)}")
+        event = records(sqs("SECRET"))
+        assert failures(handler(event, Context())) == failures(handler(event, Context())) == []
+        assert len(shop.refunds) == 1
+    assert not any(b"SECRET" in path.read_bytes() for path in tmp_path.glob("s.db*"))
+
+
+def test_a_record_whose_prompt_was_never_stored_is_not_taken_for_done(memory, monkeypatch):
+    loop = Shop(memory).loop.replace(before_prompt=lambda text, context: None)
+    loop.run("Earlier", session="s")
+    given = iter([{"prompt": "Refund it", "session": "s"}])
+    handler = make_handler(loop, prompt_from=lambda record: next(given))
+    with monkeypatch.context() as patch:
+        patch.setattr("converse_loop._access.complete", lambda run: 1 / 0)
+        assert failures(handler(records(sqs("", "m")), Context())) == ["m"]
+    assert failures(handler(records(sqs("", "m")), Context())) == ["m"]
