@@ -30,6 +30,7 @@ def parser() -> ArgumentParser:
     add = approvals.add_argument
     add("--approve", action="append", default=[], metavar="ID", help="approve a pending call")
     add("--deny", action="append", default=[], metavar="ID", help="deny a pending call")
+    add("--result", action="append", default=[], nargs=2, metavar=("ID", "TEXT"), help="answer a call that waits")
 
     add = commands.add_parser(
         "run", parents=[loop, approvals], help="answer a prompt, or hold a conversation"

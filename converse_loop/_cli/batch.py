@@ -4,26 +4,29 @@ import time
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
+from dataclasses import fields
 from pathlib import Path
 
+from .._access import traits
 from .._aws import clients
 from .._messages import usage as _usage
 from ..batch import _queue, _survey
-from ..batch._batch import Batch, Plan, sigterm_as_ctrl_c
+from ..batch._batch import Batch, sigterm_as_ctrl_c
 from ..batch._input import Input, Reading
-from ..batch._jobs.options import Job
-from ..batch._ledger import Choice
+from ..batch._jobs.options import BedrockJob
+from ..batch._ledger import Choice, Ledger
 from ..batch._outcome import JOB, ON_DEMAND
-from ..batch._output import Output, journal_of
+from ..batch._output import OutputFile, journal_of
+from ..batch._plan import BatchPlan, Selection
 from ..batch._queue_message import RowMessage, write_message
 from ..batch._quota import Allowance
-from ..errors import UsageError
+from ..errors import UsageError, WouldRepeat
 from ..sessions import DynamoDBSessions
 from .arguments import decisions
 from .batch_preview import dry_run
 from .batch_show import show
 from .loading import load_loop
-from .progress import Progress
+from .progress import ProgressLine
 from .terminal import Terminal, spending
 
 __all__ = ["batch", "collect", "send", "show"]
@@ -33,20 +36,27 @@ _EMPTY_POLLS = 32  # SQS's counts can take a minute to settle, so a queue must l
 
 
 def batch(arguments: Namespace, terminal: Terminal, stack: ExitStack) -> int:
-    plan, rows = _plan(arguments), _input(arguments, terminal, stack)
-    loop, output = load_loop(arguments, terminal, stack), _output(arguments, rows)
+    plan, rows = _plan(arguments), read_input(arguments, terminal, stack)
+    loop, path = load_loop(arguments, terminal, stack), _journal(arguments)
     plan.check(loop)
-    path = _journal(arguments)
-    neighbours = () if arguments.journal else _survey.neighbours(path, stack)
+    total = Selection(rows, plan).total or 0
+    trial = total if total < (rows.total or 0) else None
+    output = OutputFile(arguments.output, arguments.input, rows, overwrite=arguments.overwrite, trial=trial)
+    if (side_effects := traits(loop).side_effects) and not (arguments.journal or path.exists()):
+        needs_a_journal = (
+            f"The tool {side_effects[0]!r} may have a side effect, so this batch needs --journal PATH, such as "
+            "--journal job.journal. That file keeps rows from acting twice: name the same one whenever you run this "
+            "job, whatever its input and output are called. A tool that only reads can be declared read_only."
+        )
+        if not arguments.dry_run:
+            raise UsageError(needs_a_journal)
+        terminal.note(needs_a_journal)
     if arguments.dry_run:
-        return dry_run(loop, rows, plan, path, neighbours, terminal)
-    journal = output.open(path, rows.columns, stack)
-    running = Batch(loop, rows, journal, plan, neighbours, terminal.note)
-    if running.settings_changed and not plan.choice.keep_done:
-        terminal.note("The settings have changed since the last run, so rows run afresh. --keep-done would keep them.")
+        return dry_run(loop, rows, plan, path, terminal)
+    running = Batch(loop, rows, output.open(path, stack), plan, terminal.note)
 
     stack.enter_context(sigterm_as_ctrl_c())
-    with Progress(terminal, running.total or 0, lambda: running.tokens) as progress:
+    with ProgressLine(terminal, total, lambda: running.tokens) as progress:
         stopped = _run(running, output, progress)
     output.write()
     if running.sources[JOB] or running.sources[ON_DEMAND]:
@@ -60,22 +70,22 @@ def batch(arguments: Namespace, terminal: Terminal, stack: ExitStack) -> int:
     return status
 
 
-def _run(running: Batch, output: Output, progress: Progress) -> BaseException | None:
+def _run(running: Batch, output: OutputFile, progress: ProgressLine) -> BaseException | None:
     """This gives what stopped the batch early. The output still gets every row, with what is stored of it."""
     try:
         with closing(running.run()) as outcomes:
-            for outcome in outcomes:
-                output.add(outcome.row, line := outcome.to_dict())
+            for row, outcome in outcomes:
+                output.add(row, line := outcome.to_dict())
                 progress.add(line)
     except (KeyboardInterrupt, Exception) as stopped:
-        for outcome in running.rest(len(output)):
-            output.add(outcome.row, line := outcome.to_dict())
+        for row, outcome in running.rest(len(output)):
+            output.add(row, line := outcome.to_dict())
             progress.add(line)
         return stopped
     return None
 
 
-def _plan(arguments: Namespace) -> Plan:
+def _plan(arguments: Namespace) -> BatchPlan:
     if bool(arguments.job) != bool(arguments.role):
         raise UsageError("--job and --role go together: an S3 prefix, and the role as which Bedrock uses it.")
     if arguments.job and arguments.offline:
@@ -83,24 +93,42 @@ def _plan(arguments: Namespace) -> Plan:
     allowance = Allowance(
         arguments.tokens_per_minute, arguments.requests_per_minute, arguments.token_budget, arguments.cost_budget
     )
-    job = Job.of((arguments.job, arguments.role)) if arguments.job else None
-    return Plan(arguments.concurrency, allowance, _choice(arguments), decisions(arguments), None, job, arguments.limit)
+    job = BedrockJob.of((arguments.job, arguments.role)) if arguments.job else None
+    return BatchPlan(
+        arguments.concurrency,
+        allowance,
+        _choice(arguments),
+        decisions(arguments),
+        dict(arguments.result),
+        job=job,
+        limit=arguments.limit,
+        sample=arguments.sample,
+        dedupe=arguments.dedupe,
+    )
 
 
 def send(arguments: Namespace, terminal: Terminal, stack: ExitStack) -> int:
     if arguments.queue.endswith(".fifo"):
         raise UsageError("Use a standard queue. Rows need no order, and a duplicate does no harm.")
-    rows = _input(arguments, terminal, stack)
+    rows = read_input(arguments, terminal, stack)
     name, approvals, choice = _name(arguments, rows), decisions(arguments), _choice(arguments)
-    if arguments.table and not (choice.keep_done or choice.rerun):
-        _queue.refuse_repeats(DynamoDBSessions(arguments.table), name, rows)
+    found = None
+    if arguments.table:
+        found = _survey.survey(Ledger(DynamoDBSessions(arguments.table), None, choice, name), rows)
+        if refusal := found.refusal():
+            raise WouldRepeat(f"{refusal} If this queue's loop has no side effects, just leave out --table.")
+        found.save()
+        if found.suspects:
+            terminal.note(f"{found.why_suspect()} They are not sent.")
 
     def messages() -> Iterator[str]:
         for row in _queue.fitted(rows):
             if row.problem:
                 terminal.note(f"{row.place.capitalize()} is not sent: {row.problem}")
-            else:
-                yield write_message(RowMessage(name, row, approvals, choice))
+            elif not (found and row.number in found.suspects):
+                yield write_message(
+                    RowMessage(name, row, approvals, dict(arguments.result), choice, bool(arguments.name))
+                )
 
     sent = sum(_queue.send(clients.SharedClient("sqs"), arguments.queue, messages()))
     terminal.note(f"Sent {sent:,} of {rows.total:,} rows as the batch {name!r}.")
@@ -108,21 +136,22 @@ def send(arguments: Namespace, terminal: Terminal, stack: ExitStack) -> int:
 
 
 def collect(arguments: Namespace, terminal: Terminal, stack: ExitStack) -> int:
-    rows = _input(arguments, terminal, stack)
-    output, store, name = _output(arguments, rows), DynamoDBSessions(arguments.table), _name(arguments, rows)
-    output.open(_journal(arguments), rows.columns, stack)
+    rows = read_input(arguments, terminal, stack)
+    store, name = DynamoDBSessions(arguments.table), _name(arguments, rows)
+    output = OutputFile(arguments.output, arguments.input, rows, overwrite=arguments.overwrite)
+    output.open(_journal(arguments), stack)
     if arguments.queue:
-        with Progress(terminal, rows.total or 0) as progress:
+        with ProgressLine(terminal, rows.total or 0) as progress:
             _wait(rows, store, name, arguments.queue, progress)
-    with Progress(terminal, rows.total or 0) as progress:
+    with ProgressLine(terminal, rows.total or 0) as progress:
         for row, line in _queue.collect(store, name, rows):
-            output.add(row.columns, line)
+            output.add(row, line)
             progress.add(line)
     output.write()
     return progress.summarise(f"They used {progress.tokens:,} tokens. Wrote {output.place}.")
 
 
-def _wait(rows: Input, store: DynamoDBSessions, name: str, queue_url: str, progress: Progress) -> None:
+def _wait(rows: Input, store: DynamoDBSessions, name: str, queue_url: str, progress: ProgressLine) -> None:
     """Until each row is done, or the queue is empty. For any other row, a retry or an approval may be on its way."""
     sqs, empty = clients.SharedClient("sqs"), 0
     ended: set[int] = set()
@@ -139,25 +168,22 @@ def _wait(rows: Input, store: DynamoDBSessions, name: str, queue_url: str, progr
         time.sleep(POLL_SECONDS)
 
 
-def _input(arguments: Namespace, terminal: Terminal, stack: ExitStack) -> Input:
-    reading = Reading(arguments.template, arguments.id_column, arguments.attach, arguments.encoding, arguments.sheet)
-    ignored = [arguments.output, str(_journal(arguments))] if "output" in arguments else []
+def read_input(arguments: Namespace, terminal: Terminal, stack: ExitStack) -> Input:
+    """The rows that `row_arguments` describe."""
+    reading = Reading(**{each.name: getattr(arguments, each.name) for each in fields(Reading)})
+    ignored = [arguments.output, str(_journal(arguments))] if getattr(arguments, "output", None) else []
     rows = stack.enter_context(Input(arguments.input, reading, ignored))
-    for note in rows.notes:
+    for note in rows.findings.notes:
         terminal.note(note)
     return rows
 
 
-def _output(arguments: Namespace, rows: Input) -> Output:
-    return Output(arguments.output, arguments.input, rows.total or 0, overwrite=arguments.overwrite)
-
-
 def _journal(arguments: Namespace) -> Path:
-    return Path(arguments.journal or journal_of(arguments.output))
+    return Path(getattr(arguments, "journal", None) or journal_of(arguments.output))
 
 
 def _choice(arguments: Namespace) -> Choice:
-    return Choice(arguments.keep_done, arguments.rerun)
+    return Choice(arguments.keep_done, arguments.rerun, arguments.run_new)
 
 
 def _name(arguments: Namespace, rows: Input) -> str:

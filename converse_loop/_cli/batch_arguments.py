@@ -7,15 +7,17 @@ from typing import Any
 
 def add_batch_commands(commands: Any, loop: ArgumentParser, approvals: ArgumentParser) -> None:
     """`commands` are the top parser's subparsers. The others hold the arguments that `run` has too."""
-    rows, output, changes, queued = _rows(), _output(), _changes(), ArgumentParser(add_help=False)
-    queued.add_argument("--name", help="the batch's name (default: INPUT's file name)")
+    rows, output, changes, queued = row_arguments(), _output(), _changes(), ArgumentParser(add_help=False)
+    queued.add_argument("--name", help="the batch's name (with no side effects: INPUT's file name)")
 
     parents = [rows, output, changes, loop, approvals]
-    add = commands.add_parser(
-        "batch", parents=parents, help="run each row of a table, or file of a folder"
-    ).add_argument
+    batch = commands.add_parser("batch", parents=parents, help="run each row of a table, or file of a folder")
+    add = batch.add_argument
     add("--dry-run", action="store_true", help="show the first prompts and an estimate, and call nothing")
-    add("--limit", type=int, metavar="N", help="run only the first N rows; the full run keeps them")
+    trial = batch.add_mutually_exclusive_group().add_argument
+    trial("--limit", type=int, metavar="N", help="run only the first N rows; the full run keeps them")
+    trial("--sample", type=int, metavar="N", help="run only N rows, picked at random; the full run keeps them")
+    add("--dedupe", action="store_true", help="pay once for each distinct prompt, and share its answer")
     add("--concurrency", type=int, default=16, metavar="N", help="rows in flight (default: 16)")
     add("--tokens-per-minute", type=int, metavar="N", help="stay within this quota")
     add("--requests-per-minute", type=int, metavar="N", help="stay within this quota")
@@ -38,7 +40,7 @@ def add_batch_commands(commands: Any, loop: ArgumentParser, approvals: ArgumentP
     add("--queue", metavar="URL", help="wait until every row is done or this queue is empty")
 
 
-def _rows() -> ArgumentParser:
+def row_arguments() -> ArgumentParser:
     parser = ArgumentParser(add_help=False)
     add = parser.add_argument
     add(
@@ -50,6 +52,8 @@ def _rows() -> ArgumentParser:
     add("--id-column", metavar="C", help="the column that rows are known by (default: id)")
     add("--attach", action="append", default=[], metavar="C", help="send the document or image that this column names")
     add("--sheet", metavar="NAME", help="which sheet of a workbook to read")
+    add("--header-row", type=int, metavar="N", help="the number of the header's row (default: it is searched for)")
+    add("--skip-rows", metavar="ROWS", help="rows that are no data, by their numbers, as in 2-3,120-, or 'none'")
     add("--encoding", help="the input's, if it is not UTF-8 and has no byte-order mark")
     return parser
 
@@ -59,12 +63,13 @@ def _output() -> ArgumentParser:
     add = parser.add_argument
     add("-o", "--output", required=True, metavar="OUT", help=".csv, .xlsx, .parquet or .jsonl: a path or an s3:// URL")
     add("--overwrite", action="store_true", help="replace OUT even if this batch did not write it")
-    add("--journal", type=Path, metavar="PATH", help="where finished work is kept (default: OUT.journal)")
+    add("--journal", type=Path, metavar="PATH", help="where work is kept (with no side effects: OUT.journal)")
     return parser
 
 
 def _changes() -> ArgumentParser:
     parser = ArgumentParser(add_help=False)
+    parser.add_argument("--run-new", action="store_true", help="run new rows that might be edits or copies of others")
     add = parser.add_mutually_exclusive_group().add_argument
     add("--keep-done", action="store_true", help="after a change, keep the finished rows and run only the others")
     add("--rerun", action="store_true", help="after a change, start rows afresh even if they have run a side effect")

@@ -1,56 +1,62 @@
 """`converse-loop batch --dry-run`: what would be sent, and what it would cost. Nothing is called or written."""
 
-from collections.abc import Iterable
+from collections import Counter
 from contextlib import ExitStack
 from itertools import islice
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
-from .._loop import Loop, setup_of
+from .._access import traits
+from .._loop import Loop
 from ..batch import _survey
-from ..batch._batch import Plan, ledger_for
 from ..batch._estimate import SAMPLE_ROWS, Dollars, Estimate
 from ..batch._input import Input
 from ..batch._jobs.options import check_for_jobs
-from ..batch._journal import JournalReader
+from ..batch._journal import Journal, JournalReader
 from ..batch._ledger import Ledger
+from ..batch._outcome import HELD
+from ..batch._plan import BatchPlan, Repeats, Selection
 from ..batch._row import Row
 from ..errors import MissingExtra, SetupError, UsageError, WouldRepeat
 from .terminal import Terminal
 
+_DUE = "to run"
 _PROMPTS, _PROMPT_CHARS = 3, 2000
 
 
-class _NoJournal:
-    def read(self, session: str, prefix: str) -> dict[str, bytes]:
-        return {}
-
-
-def dry_run(
-    loop: Loop[Any], rows: Input, plan: Plan, journal: Path, neighbours: Iterable[JournalReader], terminal: Terminal
-) -> int:
-    total = min(rows.total or 0, plan.limit or rows.total or 0)
-    for row in islice((row for row in islice(rows, total) if not row.problem), _PROMPTS):
+def dry_run(loop: Loop[Any], rows: Input, plan: BatchPlan, journal: Path, terminal: Terminal) -> int:
+    selection = Selection(rows, plan)
+    for row in islice((row for row in selection if not row.problem), _PROMPTS):
         terminal.answer(f"Row {row.id}:\n{_shown(row)}\n")
     with ExitStack() as stack:
-        reader = stack.enter_context(JournalReader(journal)) if journal.exists() else None
-        ledger = ledger_for(loop, reader if reader and reader.is_journal() else _NoJournal(), plan.choice)
-        ledger.others = _survey.same_batch(ledger, rows, neighbours)
-        refusal = (
-            None if plan.choice.keep_done else _survey.survey(ledger, rows, plan.limit).refusal(total, ledger.others)
-        )
-        due = [row.number for row in islice(rows, total) if not row.problem and _is_due(ledger, row)]
-    faulty = sum(bool(row.problem) for row in islice(rows, total))
-    counts = {"to run": len(due), "finished already": total - len(due) - faulty, "that cannot run": faulty}
-    listed = ", ".join(f"{count:,} {kind}" for kind, count in counts.items() if count or kind == "to run")
-    terminal.answer(f"{total:,} {'row' if total == 1 else 'rows'}: {listed}.")
-    if first := next((row for row in islice(rows, total) if row.problem), None):
+        ledger = Ledger(_for_reading(journal, stack), loop, plan.choice)
+        found = _survey.survey(ledger, rows, selection.numbers)
+        states = {row.number: _state(ledger, row, found) for row in selection}
+    repeats = [number for number in Repeats(loop, selection).first_of if states[number] == _DUE]
+    if plan.dedupe:
+        states |= dict.fromkeys(repeats, "that share an answer")
+    counts = {_DUE: 0} | Counter(states.values())
+    listed = ", ".join(f"{count:,} {state}" for state, count in counts.items())
+    terminal.answer(f"{len(states):,} {'row' if len(states) == 1 else 'rows'}: {listed}.")
+    if first := next((row for row in selection if row.problem), None):
         terminal.answer(f"On {first.place}, {first.problem}")
+    if repeats and not plan.dedupe:
+        advice = "" if ledger.may_act else " --dedupe pays for each distinct prompt once."
+        terminal.answer(f"{len(repeats):,} of them have the same prompt as an earlier row.{advice}")
+    due = [number for number, state in states.items() if state == _DUE]
     sampled = set(due[:: len(due) // SAMPLE_ROWS + 1])
     _tell_cost(loop, Estimate(loop, (row for row in rows if row.number in sampled), len(due)), plan, terminal)
-    if refusal:
+    if refusal := found.refusal():
         raise refusal
     return 0
+
+
+def _for_reading(journal: Path, stack: ExitStack) -> JournalReader:
+    """The batch's journal or, if it has none yet, an empty one."""
+    if journal.exists() and (reader := stack.enter_context(JournalReader(journal))).is_journal():
+        return reader
+    return stack.enter_context(Journal(Path(stack.enter_context(TemporaryDirectory()), "empty")))
 
 
 def _shown(row: Row) -> str:
@@ -58,15 +64,17 @@ def _shown(row: Row) -> str:
     return "\n".join([*(f"[{file.name}, {file.size:,} bytes]" for file in row.files), prompt])
 
 
-def _is_due(ledger: Ledger, row: Row) -> bool:
+def _state(ledger: Ledger, row: Row, found: _survey.Survey) -> str:
+    if row.problem:
+        return "that cannot run"
     try:
-        chosen = ledger.choose(row, ledger.history(row))
+        run = ledger.summary(ledger.choose(row, ledger.attempts(row)).session)
     except WouldRepeat:
-        return True
-    return not (chosen and chosen.outcome)
+        return HELD
+    return HELD if row.number in found.suspects else "finished already" if run and run.is_finished else _DUE
 
 
-def _tell_cost(loop: Loop[Any], estimate: Estimate, plan: Plan, terminal: Terminal) -> None:
+def _tell_cost(loop: Loop[Any], estimate: Estimate, plan: BatchPlan, terminal: Terminal) -> None:
     tokens = estimate.shared_tokens + estimate.own_tokens
     terminal.answer(f"A row sends about {tokens:,} tokens to {estimate.model}.")
     try:
@@ -81,12 +89,12 @@ def _tell_cost(loop: Loop[Any], estimate: Estimate, plan: Plan, terminal: Termin
     if _could_be_a_job(loop, plan):
         terminal.answer(f"  As a job, at half the price with no caching: {_dollars(as_job, estimate)}")
         terminal.answer(f"{'A job' if as_job.usual < on_demand.usual else 'On demand'} is the cheaper.")
-    if setup_of(loop).toolbox.tools:
+    if traits(loop).tools:
         terminal.answer("That is for one model call a row. Each turn of tool calls adds another, a little longer.")
     return None
 
 
-def _could_be_a_job(loop: Loop[Any], plan: Plan) -> bool:
+def _could_be_a_job(loop: Loop[Any], plan: BatchPlan) -> bool:
     try:
         check_for_jobs(loop, plan.allowance)
     except UsageError:

@@ -3,19 +3,17 @@
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 
-from .._core.report import result_of
+from .._access import run_summary
 from .._messages.json import compact
 from .._messages.parts import Part, parts_of
-from ..batch import _notes
+from ..batch import _migration, _notes
 from ..batch._journal import JournalReader
 from ..batch._ledger import session_shown_as
 from ..batch._outcome import Outcome
 from ..batch._output import journal_of
 from ..errors import UsageError
-from ..sessions import _format
 from .progress import listed
 from .terminal import Terminal, spending
 
@@ -25,7 +23,7 @@ def show(arguments: Namespace, terminal: Terminal, stack: ExitStack) -> int:
     path = arguments.journal or (Path(arguments.output) if is_journal else journal_of(arguments.output))
     if not (path.is_file() and (journal := stack.enter_context(JournalReader(path))).is_journal()):
         raise UsageError(f"There is no journal {path}. Name the batch's output, or its journal with --journal.")
-    if not _notes.read_note(journal, _notes.PROGRESS) and any(journal.sessions("row/")):
+    if _migration.needs_a_run(journal):
         raise UsageError(f"{path} is from an earlier release. Run its batch again, which pays for no finished row.")
     for line in _progress(journal) if arguments.id is None else _transcript(journal, arguments.id):
         terminal.answer(line)
@@ -47,18 +45,19 @@ def _progress(journal: JournalReader) -> Iterator[str]:
 def _transcript(journal: JournalReader, row_id: str) -> Iterator[str]:
     if not (session := session_shown_as(journal, row_id)):
         raise UsageError(f"No row with the id {row_id!r} has started in {journal.path}.")
-    if not (state := _format.load(partial(journal.read, session))):
+    if not (run := run_summary(journal, session)):
         yield "This row has had no reply yet."
         return
-    result = result_of(state)
-    is_under_way = state.run.outcome is None and journal.is_running()
-    for message in state.messages if is_under_way else result.messages:
+    result, is_under_way = run.result, not run.has_ended and journal.is_running()
+    for message in run.messages if is_under_way else result.messages:
         for part in parts_of(message):
             yield _shown(message["role"], part)
     for call in result.pending:
         yield f"waiting: --approve {call.id} runs {call.name} {compact(call.input)}"
+    for waiting in result.waiting:
+        yield f"waiting: --result {waiting.id} TEXT answers {waiting.name} {compact(waiting.data)}"
     ending = "running" if is_under_way else result.stop_reason
-    spent = Outcome(row_id, result, _earlier_charges=state.run.earlier_charges)
+    spent = Outcome(row_id, result, _charges=run.charges)
     yield f"[{ending}; {result.model or 'no model'}; {spending(spent.usage['totalTokens'], spent.cost)}]"
 
 

@@ -9,14 +9,14 @@ from tqdm import tqdm
 
 from .._messages.json import compact
 from .._messages.parts import log
-from ..batch._outcome import CUT, DONE, FAILED, WAITING
+from ..batch._outcome import CUT, DEFERRED, DONE, FAILED, HELD, WAITING
 from .terminal import Terminal
 
 LINE_SECONDS = 10.0
 _EXAMPLES = 5
 
 
-class Progress:
+class ProgressLine:
     def __init__(self, terminal: Terminal, total: int, spent: Callable[[], int] | None = None) -> None:
         """`spent` gives the tokens to show, in place of the rows' own."""
         self.tokens = self._unknown = 0
@@ -51,8 +51,11 @@ class Progress:
         self._counts[status] += 1
         self.tokens += row["usage"]["totalTokens"]
         self._unknown += bool(row["unknown"])
-        if status in (FAILED, CUT, WAITING) and self._counts[status] <= _EXAMPLES:
+        if status in (FAILED, CUT, HELD, WAITING, DEFERRED) and self._counts[status] <= _EXAMPLES:
             calls = [f"--approve {call['id']} runs {call['name']} {compact(call['input'])}" for call in row["pending"]]
+            calls += [
+                f"--result {each['id']} TEXT answers {each['name']} {compact(each['data'])}" for each in row["waiting"]
+            ]
             self._notes.append(f"Row {row['id']}, {status}: {'; '.join(calls) or row['error']}")
         now, seen = time.monotonic(), self._counts.total()
         if not self._bar.disable:

@@ -27,8 +27,8 @@ def run(arguments: Namespace, terminal: Terminal, stack: ExitStack) -> int:
     if arguments.session and (arguments.store or not loop.sessions):
         loop = loop.replace(sessions=stack.enter_context(SQLiteSessions(arguments.store or _default_store())))
     talk, approvals = _Talk(loop, arguments, terminal), decisions(arguments)
-    if arguments.prompt is not None or approvals:
-        return talk.turn(arguments.prompt, approvals)
+    if arguments.prompt is not None or approvals or arguments.result:
+        return talk.turn(arguments.prompt, approvals, dict(arguments.result))
     if not sys.stdin.isatty():
         prompt = sys.stdin.read(MAX_PROMPT_CHARS + 1)
         if len(prompt) > MAX_PROMPT_CHARS:
@@ -57,8 +57,8 @@ class _Talk:
         self._streams = self._live.isatty()
         self._shown = ""
 
-    def turn(self, prompt: str | None, approvals: dict[str, bool | str]) -> int:
-        result = self._run(prompt, approvals)
+    def turn(self, prompt: str | None, approvals: dict[str, bool | str], results: dict[str, str] | None = None) -> int:
+        result = self._run(prompt, approvals, results)
         while result.pending and sys.stdin.isatty():
             result = self._run(None, {call.id: self._decide(call) for call in result.pending})
         terminal, session = self._terminal, self._arguments.session
@@ -72,6 +72,9 @@ class _Talk:
         for call in result.pending:
             how = f"--approve {call.id}" if session else "a terminal or --session"
             terminal.note(f"Waiting for approval, which needs {how}: {_describe(call)}")
+        for call in result.waiting:
+            how = f"--result {call.id} TEXT" if session else "--session"
+            terminal.note(f"Waiting for a result, which needs {how}: {_describe(call)}")
         if not result.done:
             terminal.note(f"Not a finished answer: stopped by {result.stop_reason}.")
         if not self._arguments.offline:
@@ -79,13 +82,15 @@ class _Talk:
         terminal.end_line()
         return 0 if result.done else 3
 
-    def _run(self, prompt: str | None, approvals: dict[str, bool | str]) -> Result[Any]:
+    def _run(
+        self, prompt: str | None, approvals: dict[str, bool | str], results: dict[str, str] | None = None
+    ) -> Result[Any]:
         session, self._shown = self._arguments.session, ""
         if prompt is not None and not prompt.strip():
             raise UsageError("The prompt is blank.")
         messages = self._history + ([{"role": "user", "content": [{"text": prompt}]}] if prompt else [])
         try:
-            with self._loop.stream(messages, session=session, approvals=approvals) as events:
+            with self._loop.stream(messages, session=session, approvals=approvals, results=results or None) as events:
                 for event in events:
                     self._show(event)
         except LimitExceeded as limit:

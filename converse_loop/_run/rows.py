@@ -85,5 +85,5 @@ class FirstCalls:
         parsed = self._parser.parse(response, self._operation.output_shape)
         if "stopReason" not in parsed or "output" not in parsed:
             raise ValueError("The record holds no complete reply.")
-        reply = read_reply(parsed, self.model, thinking_tags=self._target.family.thinking_tags)
+        reply = read_reply(parsed, self.model, family=self._target.family)
         return ModelTurn(reply, charge(self.base_model, reply["usage"], tier), {})

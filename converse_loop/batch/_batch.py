@@ -4,82 +4,40 @@ import signal
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, wait
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from .._bedrock.recovery.failures import Failure, classify
-from .._bedrock.target import connect
-from .._loop import Loop, setup_of
+from .._access import Run, fault_of
+from .._loop import Loop
 from .._messages import usage as _usage
 from .._messages.parts import log
-from .._run.run import Run
-from ..errors import BatchStopped, UsageError, WouldRepeat
+from ..errors import BatchStopped, WouldRepeat
 from ..sessions import SessionStore
-from ..sessions._lease import write_once
-from ..sessions._store import complete
 from . import _notes, _survey
 from ._in_order import in_order
 from ._input import Input
-from ._jobs import Jobs, refuse_if_submitted
-from ._jobs.options import Job, check_for_jobs
-from ._journal import Journal, JournalReader
-from ._ledger import Choice, Ledger
+from ._jobs import BedrockJobs
+from ._journal import Journal
+from ._ledger import Ledger
 from ._outcome import JOB, ON_DEMAND, Outcome
-from ._quota import Allowance, Quota
+from ._plan import BatchPlan, Repeats, Selection
+from ._quota import BatchQuota
 from ._row import Row
 from ._runner import RowRunner
-from ._settings import format_1_settings_of, settings_of
 
-MAX_CONCURRENCY = 1024
-_OUTAGE_ROWS = 20
+_HOPELESS_ROWS = {"outage": 20, "throttling": 20, "unexplained": 50}
+"""By the kind of fault, how many rows may fail one after the other while no model call is answered."""
 _GRACE, _TOOL_GRACE = 2.0, 30.0
 
 
-@dataclass(frozen=True)
-class Plan:
-    """How a batch is to run."""
-
-    concurrency: int
-    allowance: Allowance
-    choice: Choice
-    approvals: Mapping[str, Any] = field(default_factory=dict)
-    context: Any = None
-    job: Job | None = None
-    limit: int | None = None
-    """Only this many rows run, from the top."""
-
-    def check(self, loop: Loop[Any]) -> None:
-        """Raise for what cannot work, whatever the rows. This sends nothing."""
-        if not 0 < self.concurrency <= MAX_CONCURRENCY:
-            raise UsageError(f"concurrency is from 1 to {MAX_CONCURRENCY}, not {self.concurrency}.")
-        if any(value is not None and value <= 0 for value in (*vars(self.allowance).values(), self.limit)):
-            raise UsageError("Rate limits, budgets and --limit must be above 0.")
-        connect(setup_of(loop).routes)
-        if self.job:
-            check_for_jobs(loop, self.allowance)
-        if self.allowance.cost_budget is not None or setup_of(loop).limits.cost_budget is not None:
-            setup_of(loop).require_prices()
-
-
-def ledger_for(loop: Loop[Any], store: _notes.Readable, choice: Choice) -> Ledger:
-    return Ledger(
-        store,
-        settings_of(loop),
-        setup_of(loop),
-        choice,
-        sees_columns=bool(setup_of(loop).toolbox.tools),
-        format_1_scope=format_1_settings_of(loop) if _notes.read_note(store, _notes.FORMAT_1_OUTPUT) else None,
-    )
-
-
 class Batch:
-    """Making one raises WouldRepeat where rows need permission to start afresh. Nothing has been spent by then.
+    """Making one raises WouldRepeat where rows need permission to run. Nothing has been spent by then.
 
-    `neighbours` are journals that may hold the same rows. `say` is told how jobs are getting on.
+    `say` is told what the user should know as it runs.
     """
 
     def __init__(
@@ -87,57 +45,46 @@ class Batch:
         loop: Loop[Any],
         rows: Input,
         store: SessionStore | None,
-        plan: Plan,
-        neighbours: Iterable[JournalReader] = (),
+        plan: BatchPlan,
         say: Callable[[str], None] = log.info,
     ) -> None:
-        self._rows, self._plan, self._say = rows, plan, say
+        self._rows, self._selection, self._plan, self._say = rows, Selection(rows, plan), plan, say
         self._journal = store if isinstance(store, Journal) else None
-        self._failures, self._interrupted = 0, False
+        self._failures, self._interrupted, self._has_said_afresh = 0, False, plan.choice.keep_done or plan.choice.rerun
         self._runs: dict[int, Run] = {}  # The latest of each thread.
-        self._unsure: set[int] = set()
         self._counts: Counter[str] = Counter()
         self._counting = threading.Lock()
-        self.settings_changed = False
-        self.quota = Quota(plan.concurrency, plan.allowance)
-        self._ledger = None if store is None else self._open(loop, complete(store), neighbours)
-        self._runner = RowRunner(
-            loop.replace(sessions=store), self._ledger, plan.approvals, plan.context, self.quota, self._watch
-        )
-        self._jobs = Jobs.of(loop, self._journal, plan.job, self._tell) if self._journal else None
-        if self._jobs:
-            self._runner = replace(self._runner, first_turn=self._jobs.first_turn)
         self.sources: Counter[str] = Counter()
         """How many rows were answered by a job, and how many on demand."""
-
-    def _open(self, loop: Loop[Any], store: SessionStore, neighbours: Iterable[JournalReader]) -> Ledger:
-        rows, plan = self._rows, self._plan
-        ledger = ledger_for(loop, store, plan.choice)
-        may_have_acted = _survey.may_have_acted(store)
-        self.settings_changed = _notes.read_note(store, _notes.BATCH).get("settings", ledger.scope) != ledger.scope
-        # Noted first, so that of two batches that start together, at least one sees the other.
-        note = _survey.batch_note(store, ledger, rows)
-        if not note.items() <= _notes.read_note(store, _notes.BATCH).items():
-            write_once(store, _notes.BATCH[0], {_notes.BATCH[1]: _notes.encode(note)})
-        if (plan.job or plan.choice.keep_done) and not plan.choice.rerun:
-            neighbours = list(neighbours)
-            refuse_if_submitted(ledger, rows, neighbours)
-        ledger.others = _survey.same_batch(ledger, rows, neighbours)
-        if may_have_acted or ledger.others:
+        self.quota = BatchQuota(plan.concurrency, plan.allowance)
+        if store is not None:
+            _notes.stamp(store)
+        self._ledger = None if store is None else Ledger(store, loop, plan.choice)
+        self._survey = self._surveyed(self._ledger) if self._ledger and _survey.is_needed(self._ledger) else None
+        if plan.dedupe:
             rows.load()
-            found = _survey.survey(ledger, rows, plan.limit)
-            if not plan.choice.keep_done and (refusal := found.refusal(self.total or 0, ledger.others)):
-                raise refusal
-            self._unsure = found.unsure
-            if self._journal and plan.choice.rerun and plan.limit is None:
-                found.let_go(self._journal)
-        return ledger
+        self._repeats = Repeats(loop, self._selection if plan.dedupe else ())
+        self._jobs = BedrockJobs.of(loop, self._journal, plan.job, self._tell) if self._journal else None
+        self._runner = RowRunner(
+            loop.replace(sessions=store),
+            self._ledger,
+            plan.approvals,
+            plan.results,
+            plan.context,
+            self.quota,
+            self._watch,
+            self._say_afresh,
+        )
+        if self._jobs:
+            self._runner = replace(self._runner, first_turn=self._jobs.first_turn)
 
-    @property
-    def total(self) -> int | None:
-        """How many rows it runs, if that is known."""
-        total = self._rows.total
-        return total if total is None else min(total, self._plan.limit or total)
+    def _surveyed(self, ledger: Ledger) -> _survey.Survey:
+        self._rows.load()
+        found = _survey.survey(ledger, self._rows, self._selection.numbers)
+        if refusal := found.refusal():
+            raise refusal
+        found.save()
+        return found
 
     @property
     def charges(self) -> list[_usage.Charge]:
@@ -148,54 +95,75 @@ class Batch:
     def tokens(self) -> int:
         return self.quota.tokens + (self._jobs.tokens if self._jobs else 0)
 
-    def run(self) -> Generator[Outcome, None, None]:
+    def run(self) -> Generator[tuple[Row, Outcome], None, None]:
         """The outcomes, in order. What stopped the batch early is raised after those of the rows that had begun."""
         self._note_progress()
+        first_of, concurrency = self._repeats.first_of, self._plan.concurrency
         if self._jobs and self._ledger:
             self._rows.load()
-            self._jobs.run(self._ledger, (row for row in self._selected() if row.number not in self._unsure))
-        yield from in_order(
-            self._run_row, self._selected(), self._plan.concurrency, lambda: bool(self.quota.stopped), self._wind_down
-        )
+            self._jobs.run(self._ledger, lambda: (row for row in self._selection if row.number not in first_of))
+        firsts: dict[int, Outcome] = {}  # Those that later rows repeat.
+        owed = self._repeats.counts.copy()
+        ended = in_order(self._run_row, self._selection, concurrency, lambda: bool(self.quota.stopped), self._wind_down)
+        with closing(ended):
+            for row, outcome in ended:
+                if outcome is None:
+                    first = first_of[row.number]
+                    owed[first] -= 1
+                    outcome = self._runner.share(row, firsts[first] if owed[first] else firsts.pop(first))
+                    self._count(outcome)
+                elif row.number in owed:
+                    firsts[row.number] = outcome
+                yield row, outcome
         if self.quota.stopped:
             raise self.quota.stopped
 
-    def rest(self, start: int) -> Iterator[Outcome]:
+    def rest(self, start: int) -> Iterator[tuple[Row, Outcome]]:
         """After an early stop: what the journal has of the rows from this index on."""
         reason = BatchStopped("The batch stopped before this row was finished. Run it again to go on.")
-        return (self._runner.stored(row, reason) for row in islice(self._selected(), start, None))
+        return ((row, self._runner.stored(row, reason)) for row in islice(self._selection, start, None))
 
-    def _selected(self) -> Iterator[Row]:
-        return islice(self._rows, self._plan.limit)
+    def _say_afresh(self) -> None:
+        with self._counting:
+            has_said, self._has_said_afresh = self._has_said_afresh, True
+        if not has_said:
+            self._say("Rows or settings have changed since the last run, so rows run afresh. See --keep-done.")
 
     def _watch(self, run: Run) -> None:
         self._runs[threading.get_ident()] = run
         if self._interrupted:
             run.stop_soon()
 
-    def _run_row(self, row: Row) -> Outcome:
-        if row.number in self._unsure:
-            error = WouldRepeat(f"{_survey.UNSURE} This may be one. Put it back as it was, or pass --rerun.")
-            outcome = Outcome(row.id, None, error, line=row.line, row=row.columns)
+    def _run_row(self, row: Row) -> tuple[Row, Outcome | None]:
+        """A row that repeats an earlier one has no outcome until that one has."""
+        if row.number in self._repeats.first_of:
+            return row, None
+        if self._survey and row.number in self._survey.suspects:
+            outcome = Outcome(row.id, None, WouldRepeat(self._survey.why_suspect()), line=row.line, row=row.columns)
         else:
             outcome = self._runner.run(row)
         if self._jobs and outcome.session and outcome.result:
             from_job = self._jobs.gave_all_of(outcome.session, outcome.result)
             outcome = replace(outcome, source=JOB if from_job else ON_DEMAND)
-        self._stop_if_hopeless(outcome.error)
+        self._stop_if_hopeless(outcome)
+        self._count(outcome)
+        return row, outcome
+
+    def _count(self, outcome: Outcome) -> None:
         with self._counting:
             self._counts[outcome.status] += 1
             self.sources[outcome.source or ""] += 1
             self._note_progress()
-        return outcome
 
-    def _stop_if_hopeless(self, error: Exception | None) -> None:
-        """Stop for what would fail every row."""
-        kind = error and classify(error)
-        self._failures = self._failures + 1 if kind in (Failure.TRANSIENT, Failure.THROTTLED) else 0
-        is_outage = self._failures >= _OUTAGE_ROWS and not self.quota.is_moving()
+    def _stop_if_hopeless(self, outcome: Outcome) -> None:
+        """Stop for what would fail every row: a fault of the account, or many rows that fail for no fault of theirs."""
+        error = outcome.error
+        kind = fault_of(error).kind if error else ""
+        if not (kind == "unexplained" and outcome.is_retry):  # Or no later run would get past such rows.
+            self._failures = self._failures + 1 if kind in _HOPELESS_ROWS else 0
+        is_hopeless = kind in _HOPELESS_ROWS and self._failures >= _HOPELESS_ROWS[kind] and not self.quota.is_moving()
         is_models = getattr(error, "operation_name", None) != "GetObject"  # An attachment fails only its row.
-        if error and ((kind is Failure.NO_ACCESS and is_models) or is_outage):
+        if error and ((kind == "account" and is_models) or is_hopeless):
             self.quota.stop(error)
         if self._journal and (failure := self._journal.failure):
             self.quota.stop(failure)
@@ -206,10 +174,10 @@ class Batch:
 
     def _note_progress(self, news: str | None = None) -> None:
         if self._journal:
-            note = {"total": self.total, "counts": self._counts, "tokens": self.tokens, "news": news}
+            note = {"total": self._selection.total, "counts": self._counts, "tokens": self.tokens, "news": news}
             self._journal.note({_notes.PROGRESS: note}, wait=False)
 
-    def _wind_down(self, running: list[Future[Outcome]]) -> None:
+    def _wind_down(self, running: list[Future[Any]]) -> None:
         """Start nothing more, and give the tools that are running time to finish, so that their outcome is known."""
         self.quota.stop(BatchStopped("It was interrupted."))
         self._interrupted = True

@@ -3,11 +3,12 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from .._loop import Loop, setup_of
+from .._access import first_calls
+from .._loop import Loop
 from .._messages import usage as _usage
 from .._messages.media import to_messages
 from .._messages.tokens import estimated_tokens
-from ._jobs.records import TIER, JobRecords
+from ._jobs.options import TIER
 from ._row import Row
 
 SAMPLE_ROWS = 200
@@ -24,17 +25,12 @@ class Estimate:
     """For one model call a row, from a sample of `count` rows."""
 
     def __init__(self, loop: Loop[Any], sample: Iterable[Row], count: int) -> None:
-        records = JobRecords(loop)
-        request, family = records.request("?"), records.target.family
-        self.model, self._base_model, self._count = records.target.model, records.target.base_model, count
-        self.max_tokens: int = request.template.max_tokens
+        calls = first_calls(loop)
+        self.model, self._base_model, self._count = calls.model, calls.base_model, count
+        self.max_tokens, self.shared_tokens, self.is_cached = calls.max_tokens, calls.shared_tokens, calls.is_cached
         self.reply_tokens = min(USUAL_REPLY_TOKENS, self.max_tokens)
-        self.shared_tokens = estimated_tokens([request.params.get(name) for name in ("system", "toolConfig")])
         sizes = [estimated_tokens([message["content"] for message in to_messages(row.content())]) for row in sample]
-        self.own_tokens = round(sum(sizes) / max(len(sizes), 1))
-        self.own_tokens += estimated_tokens(request.params.get("outputConfig", ""))
-        may_cache = family.cache and setup_of(loop).routes[0].options.cache
-        self.is_cached = bool(may_cache) and self.shared_tokens >= family.cache_minimum
+        self.own_tokens = round(sum(sizes) / max(len(sizes), 1)) + calls.schema_tokens
 
     def on_demand(self) -> Dollars:
         """Raises if the price is unknown."""

@@ -8,7 +8,7 @@ from functools import partial
 from itertools import chain
 from typing import TypeVar
 
-from .._run.threads import spawn
+from .._access import spawn
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -10,16 +10,19 @@ from functools import partial
 from itertools import chain
 from pathlib import Path
 from sqlite3 import Connection
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
-from .._run.threads import spawn
-from ..errors import SessionBusy, SessionError
+from .._access import open_database, spawn
+from ..errors import LeaseLost, SessionBusy, SessionError
 from ..sessions import SessionStore
-from ..sessions._sqlite import schema
-from ..sessions._sqlite.database import MEMORY, Database
-from ..sessions._store import LAST_CHARACTER, busy, lost
 from . import _notes
 
+if TYPE_CHECKING:
+    from ..sessions._sqlite.database import Database
+
+_APPLICATION_ID, _VERSION = 0x434C4F50, 2  # The first is "CLOP". The second is that of the table, and not of its notes.
+_TABLE = "CREATE TABLE records (session TEXT, name TEXT, value BLOB NOT NULL, PRIMARY KEY (session, name))"
+_LAST = "\U0010ffff"  # A prefix followed by this sorts after every name that has the prefix.
 _STATEMENT_RECORDS = 300  # Within the oldest limit on a statement's parameters.
 _PAGE_SESSIONS = 1000
 _SLOTS = 1 << 22
@@ -29,37 +32,44 @@ _Records = dict[_notes.Address, bytes]
 _Receipt = queue.SimpleQueue[str | None]  # Why a write failed, or None. It is far cheaper to wait on than a Future.
 
 
-class JournalReader:
+class JournalReader(SessionStore):
     """Looks into a journal that exists, even while its batch runs. It changes nothing."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
-        self._database = Database(os.path.abspath(path), exclusive=False)
+        self._database = open_database(os.path.abspath(path))
 
     def read(self, session: str, prefix: str) -> dict[str, bytes]:
-        return self._database.run(lambda db: schema.select(db, session, prefix))
+        query = "SELECT name, value FROM records WHERE session = ? AND name >= ? AND name < ?"
+        return dict(self._database.run(lambda db: db.execute(query, (session, prefix, prefix + _LAST)).fetchall()))
+
+    def acquire(self, session: str, holder: str, seconds: float) -> None:
+        raise SessionError(f"{self.path} is open only for reading.")
+
+    def write(self, session: str, holder: str, records: Mapping[str, bytes], seconds: float | None = None) -> None:
+        raise SessionError(f"{self.path} is open only for reading.")
+
+    def delete(self, session: str) -> bool:
+        raise SessionError("Nothing is deleted from a journal. Delete its file.")
 
     def sessions(self, prefix: str = "") -> Iterator[str]:
         query = (
             f"SELECT DISTINCT session FROM records WHERE session > ? AND session < ? ORDER BY 1 LIMIT {_PAGE_SESSIONS}"
         )
-        bounds = [prefix, prefix + LAST_CHARACTER]
+        bounds = [prefix, prefix + _LAST]
         while page := self._database.run(lambda db: db.execute(query, bounds).fetchall()):
             yield from (session for (session,) in page)
             bounds[0] = page[-1][0]
 
-    def version(self) -> int:
-        """Of its tables, or 0 if it has none."""
-        return int(self._database.run(lambda db: db.execute("PRAGMA user_version").fetchall()[0][0]))
-
     def is_journal(self) -> bool:
-        """Raises for one of a newer format."""
-        query = "SELECT 1 FROM sqlite_master WHERE name = 'records'"
-        if not self._database.run(lambda db: db.execute(query).fetchall()):
-            return False
-        if self.version() > schema.VERSION:
-            raise SessionError(f"{self.path} has format {self.version()}. Upgrade converse-loop to open it.")
-        return True
+        """False for an empty file. Raises for another program's, and for one of a newer format."""
+        query = "SELECT (SELECT count(*) FROM sqlite_master), * FROM pragma_application_id, pragma_user_version"
+        tables, kind, version = self._database.run(lambda db: db.execute(query).fetchall()[0])
+        if tables and kind != _APPLICATION_ID:
+            raise SessionError(f"{self.path} is another program's database. Choose another file.")
+        if tables and version > _VERSION:
+            raise SessionError(f"{self.path} is no journal that this release can open. Upgrade converse-loop.")
+        return bool(tables)
 
     def is_running(self) -> bool:
         if not _lock_path(self.path).exists():
@@ -80,14 +90,14 @@ class JournalReader:
         self.close()
 
 
-class Journal(JournalReader, SessionStore):
+class Journal(JournalReader):
     """No other process can write to it until `close`. So leases need only be in memory, and a kill leaves none behind.
 
     One thread stores whatever writes are waiting, in one transaction, and they share its wait for the disk.
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        if path == MEMORY:
+        if path == ":memory:":
             raise SessionError("A journal is a file. To keep none, leave it out.")
         self._holders: dict[str, str] = {}
         self._writes: queue.SimpleQueue[tuple[_Records, _Receipt | None]] = queue.SimpleQueue()
@@ -103,34 +113,28 @@ class Journal(JournalReader, SessionStore):
             raise
 
     def _prepare(self) -> None:
-        is_current = self.is_journal() and self.version() == schema.VERSION
-        self._database.disconnect()
-        if not is_current:
-            alone = Database(self._database.path, exclusive=True)
-            try:
-                schema.prepare(alone)
-            finally:
-                alone.close()
+        if not self.is_journal():
+            with suppress(OSError):  # An empty file that someone else made.
+                os.chmod(self.path, 0o600)
+            self._database.run(_create, "BEGIN EXCLUSIVE")
+        self._database.run(lambda db: db.execute("PRAGMA journal_mode = WAL").fetchall())
         for session in self.sessions():
             self._may_exist[hash(session) % _SLOTS] = True
 
     def read(self, session: str, prefix: str) -> dict[str, bytes]:
         return super().read(session, prefix) if self._may_exist[hash(session) % _SLOTS] else {}
 
-    def acquire(self, session: str, owner: str, seconds: float) -> None:
-        if self._holders.setdefault(session, owner) != owner:
-            raise busy()
+    def acquire(self, session: str, holder: str, seconds: float) -> None:
+        if self._holders.setdefault(session, holder) != holder:
+            raise SessionBusy("Another row of this batch holds this session.")
 
-    def write(self, session: str, owner: str, records: Mapping[str, bytes], seconds: float | None = None) -> None:
-        if self._holders.get(session) != owner:
-            raise lost()
+    def write(self, session: str, holder: str, records: Mapping[str, bytes], seconds: float | None = None) -> None:
+        if self._holders.get(session) != holder:
+            raise LeaseLost("This run no longer holds its session.")
         if records:
             self.put({(session, name): value for name, value in records.items()})
         if seconds == 0:
             del self._holders[session]
-
-    def delete(self, session: str) -> bool:
-        raise SessionError("Nothing is deleted from a journal. Delete its file.")
 
     def note(self, notes: Mapping[_notes.Address, Mapping[str, Any]], *, wait: bool = True) -> None:
         self.put({address: _notes.encode(note) for address, note in notes.items()}, wait=wait)
@@ -187,6 +191,11 @@ class Journal(JournalReader, SessionStore):
             self._lock.close()
 
 
+def _create(db: Connection) -> None:
+    for statement in (_TABLE, f"PRAGMA application_id = {_APPLICATION_ID}", f"PRAGMA user_version = {_VERSION}"):
+        db.execute(statement)
+
+
 def _insert(records: _Records, db: Connection) -> None:
     rows = [(*address, value) for address, value in records.items()]
     for start in range(0, len(rows), _STATEMENT_RECORDS):
@@ -200,9 +209,9 @@ def _lock_path(journal: Path) -> Path:
     return real.with_name(f".{real.name}.lock")
 
 
-def _lock(journal: Path) -> Database:
+def _lock(journal: Path) -> "Database":
     """An empty database, held exclusively: a lock that works on every system, and ends with its process."""
-    lock = Database(str(_lock_path(journal)), exclusive=True)
+    lock = open_database(str(_lock_path(journal)), exclusive=True)
     try:
         lock.run(lambda db: db.execute("PRAGMA journal_mode = OFF").fetchall(), if_locked=SessionBusy)
         lock.run(lambda db: None, "BEGIN EXCLUSIVE", if_locked=SessionBusy)
@@ -212,7 +221,7 @@ def _lock(journal: Path) -> Database:
     return lock
 
 
-def _wait_for_lock(journal: Path) -> Database:
+def _wait_for_lock(journal: Path) -> "Database":
     for attempt in range(_LOCK_TRIES):
         try:
             return _lock(journal)

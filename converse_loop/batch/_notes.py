@@ -1,51 +1,58 @@
 """What a batch stores beside its rows' conversations. Each note is one record, and carries its format.
 
-    batch               batch      the input's name, the latest settings, and whether side effects were possible
-    batch               progress   the counts of the latest run
-    output              written    the hashes of the output files that the batch wrote
-    name/<digest>       attempts   the sessions of the row that has this id, these cells or this key
-    row/<digest>        row        if it could have a side effect: the row that it belongs to
-    row/<digest>        let_go     when `rerun` accepted that its row is no longer in the input as it was
-    row/<digest>        job        the job and the record that its first reply comes from
-    row/<digest>        outcome    behind a queue: its line of output
-    ids                 <id>       the latest session of the row that is shown with this id
-    jobs                <name>     a job
-    job/<name>          <record>   one of its replies
-
-Format 1 had only `outcome`, and the record `output` of the session `output`, with `written` and the latest `settings`.
+batch               batch      the format of the latest release that has run it
+batch               progress   the counts of the latest run
+roster/<digest>     roster     the rows that a batch with side effects has been given
+output              written    the hashes of the output files that the batch wrote
+known/<digest>      attempts   the sessions of the row that has this id or these cells
+attempt/<digest>    job        the job and the record that its first reply comes from
+attempt/<digest>    seconds    how long it has run
+row/<digest>        outcome    behind a queue: a row's line of output
+ids                 <id>       the latest session of the row that is shown with this id
+jobs                <name>     a job
+job/<name>          <record>   one of its replies
 """
 
+import json
 from collections.abc import Mapping
-from typing import Any, Protocol, TypeAlias
+from typing import Any, TypeAlias
 
+from .._access import holding
+from .._messages.json import simplify
 from ..errors import SessionError
-from ..sessions import _format
+from ..sessions import SessionStore
 
-VERSION = 2
+VERSION = 3
 Note: TypeAlias = dict[str, Any]
 Address: TypeAlias = tuple[str, str]
 """A session and a record's name."""
 
-BATCH, PROGRESS = ("batch", "batch"), ("batch", "progress")
-WRITTEN, FORMAT_1_OUTPUT = ("output", "written"), ("output", "output")
-
-
-class Readable(Protocol):
-    def read(self, session: str, prefix: str) -> dict[str, bytes]: ...
+BATCH, PROGRESS, WRITTEN = ("batch", "batch"), ("batch", "progress"), ("output", "written")
 
 
 def encode(note: Mapping[str, Any]) -> bytes:
-    return _format.encode({"format": VERSION, **note})
+    return json.dumps({"format": VERSION, **note}, default=simplify, separators=(",", ":")).encode()
 
 
 def decode(record: bytes) -> Note:
-    note: Note = {"format": 1} | _format.decode(record)
-    if note["format"] > VERSION:
+    note: Note = json.loads(record)
+    if note.get("format", 0) > VERSION:
         raise SessionError(f"This batch's records have format {note['format']}. Upgrade converse-loop to open them.")
     return note
 
 
-def read_note(store: Readable, address: Address) -> Note:
+def read_note(store: SessionStore, address: Address) -> Note:
     """Empty if there is none."""
     record = store.read(*address).get(address[1])
     return decode(record) if record else {}
+
+
+def write_note(store: SessionStore, address: Address, note: Mapping[str, Any]) -> None:
+    with holding(store, address[0]) as lease:
+        lease.write({address[1]: encode(note)}, release=True)
+
+
+def stamp(store: SessionStore) -> None:
+    """An earlier release would not see today's notes, and would run their rows again. This makes it refuse to start."""
+    if (note := read_note(store, BATCH)).get("format") != VERSION:
+        write_note(store, BATCH, note | {"format": VERSION})

@@ -7,18 +7,23 @@ from typing import Any, NamedTuple
 
 from .._messages.json import base64_text, plain
 from ..errors import UsageError
+from . import _migration
 from ._attachments import Attachment
 from ._ledger import Choice
-from ._row import Row
+from ._row import Row, texts_of
 
-VERSION = 2
+VERSION = 3
+_ROW_FIELDS = ("id", "has_id", "line", "prompt", "fingerprint", "is_copy", "key", "cells_key")
 
 
 class RowMessage(NamedTuple):
     batch: str
     row: Row
-    approvals: Mapping[str, Any]
-    choice: Choice
+    approvals: Mapping[str, Any] = {}
+    results: Mapping[str, Any] = {}
+    choice: Choice = Choice()
+    is_named: bool = True
+    """False if the batch's name is only that of its input."""
 
 
 def is_row_message(body: str) -> bool:
@@ -32,23 +37,19 @@ def is_row_message(body: str) -> bool:
 
 def write_message(message: RowMessage) -> str:
     """Attachments go in the message, so a worker reads no file and no bucket on a sender's word."""
-    row = message.row
+    row, columns = message.row, plain(message.row.columns)
     fields = {
         "format": VERSION,
         "batch": message.batch,
-        "id": row.id,
-        "has_id": row.has_id,
-        "line": row.line,
-        "prompt": row.prompt,
-        "columns": plain(row.columns),
-        "files": [{"name": file.name, "data": base64_text(file.read())} for file in row.files],
-        "fingerprint": row.fingerprint,
-        "shares_prompt": row.shares_prompt,
-        "key": row.key,
-        "cells_key": row.cells_key,
+        "is_named": message.is_named,
+        **{name: getattr(row, name) for name in _ROW_FIELDS},
+        "columns": columns,
+        "uses": row.uses,
+        "texts": None if (texts := texts_of(row.columns)) == texts_of(columns) else texts,
+        "files": [{"name": file.name, "version": file.version, "data": base64_text(file.read())} for file in row.files],
         "approvals": message.approvals,
-        "keep_done": message.choice.keep_done,
-        "rerun": message.choice.rerun,
+        "results": message.results,
+        **vars(message.choice),
     }
     return json.dumps(fields)
 
@@ -57,19 +58,13 @@ def read_message(body: str) -> RowMessage:
     fields = json.loads(body)
     if fields["format"] > VERSION:
         raise UsageError(f"This message has format {fields['format']}. Upgrade converse-loop in the worker.")
-    if fields["format"] == 1:
-        row = Row(fields["id"], fields["prompt"], fields["line"], key=fields["key"])
-        return RowMessage(fields["batch"], row, fields["approvals"], Choice())
+    fields = _migration.message(fields)
     row = Row(
-        id=fields["id"],
-        has_id=fields["has_id"],
-        line=fields["line"],
-        prompt=fields["prompt"],
+        **{name: fields[name] for name in _ROW_FIELDS},
         columns=fields["columns"],
-        files=tuple(Attachment(file["name"], "", 0, b64decode(file["data"])) for file in fields["files"]),
-        fingerprint=fields["fingerprint"],
-        shares_prompt=fields["shares_prompt"],
-        key=fields["key"],
-        cells_key=fields["cells_key"],
+        uses=tuple(fields["uses"]),
+        texts=fields["texts"],
+        files=tuple(Attachment(file["name"], file["version"], 0, b64decode(file["data"])) for file in fields["files"]),
     )
-    return RowMessage(fields["batch"], row, fields["approvals"], Choice(fields["keep_done"], fields["rerun"]))
+    choice = Choice(fields["keep_done"], fields["rerun"], fields["run_new"])
+    return RowMessage(fields["batch"], row, fields["approvals"], fields["results"], choice, fields["is_named"])

@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from .._bedrock.recovery.failures import Failure, classify
-from .._bedrock.target import ModelRequest, Target
+from .._access import Demand, fault_of
 from .._messages import usage as _usage
 from .._messages.tokens import estimated_tokens
 from ..errors import BatchStopped
@@ -34,7 +33,7 @@ class Allowance:
     cost_budget: float | None = None
 
 
-class Quota:
+class BatchQuota:
     def __init__(self, concurrency: int, allowance: Allowance) -> None:
         self._allowance, self._most = allowance, concurrency
         self._limit = float(concurrency)
@@ -58,8 +57,8 @@ class Quota:
         return time.monotonic() - self._last_answer < 2 * WINDOW
 
     @contextmanager
-    def admit(self, target: Target, request: ModelRequest) -> Iterator[list[_usage.Charge]]:
-        tokens, dollars = self._estimate(target, request)
+    def admit(self, demand: Demand) -> Iterator[list[_usage.Charge]]:
+        tokens, dollars = self._estimate(demand)
         with self._turn, self._changed:
             while (wait := self._wait_for(tokens)) is not None:
                 self._changed.wait(wait)
@@ -73,24 +72,24 @@ class Quota:
         try:
             yield charges
         except Exception as error:
-            throttled = classify(error) is Failure.THROTTLED
+            throttled = fault_of(error).kind == "throttling"
             raise
         finally:
             with self._changed:
                 self._reserve(ticket, -1)
-                self._settle(ticket, charges[0] if charges else None, target.family.burndown)
+                self._settle(ticket, charges[0] if charges else None, demand.burndown)
                 self._adapt(ticket, answered=bool(charges), throttled=throttled)
                 self._changed.notify()
                 paid = _usage.cost(charges) if self._allowance.cost_budget else 0.0
                 self._dollars += ticket.dollars if paid is None else paid
 
-    def _estimate(self, target: Target, request: ModelRequest) -> tuple[float, float]:
+    def _estimate(self, demand: Demand) -> tuple[float, float]:
         """What Bedrock reserves: all the input, and `maxTokens`."""
         allowance = self._allowance
         if not (allowance.tokens_per_minute or allowance.token_budget or allowance.cost_budget):
             return 0, 0
-        usage = {"inputTokens": estimated_tokens(request.params), "outputTokens": request.template.max_tokens}
-        dollars = _usage.price(_usage.charge(target.base_model, usage)) if allowance.cost_budget else 0
+        usage = {"inputTokens": estimated_tokens(demand.params), "outputTokens": demand.max_tokens}
+        dollars = _usage.price(_usage.charge(demand.base_model, usage)) if allowance.cost_budget else 0
         return _usage.total_tokens(usage), dollars
 
     def _wait_for(self, tokens: float) -> float | None:

@@ -2,7 +2,8 @@
 
 To try the same loop with no AWS account:
 
-    converse-loop batch tickets.csv --template "{subject}: {body}" -o answers.csv --app app:loop --offline
+    converse-loop batch tickets.csv --template "{subject}: {body}" -o answers.csv --app app:loop \\
+        --journal trial.journal --offline
 """
 
 import os

@@ -8,7 +8,7 @@ import xlsxwriter
 
 from tests.batch.shop import APP
 
-BATCH = ("batch", "in.jsonl", "-o", "out.jsonl", *APP)
+BATCH = ("batch", "in.jsonl", "-o", "out.jsonl", *APP, "--journal", "out.jsonl.journal")
 PDF, PNG = b"%PDF-1.4 /Type /Page\n", b"\x89PNG\r\n\x1a\n"
 HAIKU = "us.anthropic.claude-haiku-4-5-20251001-v1:0"
 needs_signals = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from converse_loop import Loop, ToolContext, tool
+from converse_loop import Defer, Loop, ToolContext, tool
 from converse_loop.aws_lambda import make_handler
 from converse_loop.sessions import DynamoDBSessions
 from converse_loop.testing import call, error
@@ -38,6 +38,13 @@ def greet(context: ToolContext) -> str:
     return refund(context.row["customer"]) and f"greeted {context.row['customer']}"
 
 
+@tool
+def ship(order: str) -> str:
+    """Ship an order, which takes days."""
+    refund(order)
+    raise Defer({"parcel": order})
+
+
 class Verdict(BaseModel):
     label: str
     score: float
@@ -46,6 +53,7 @@ class Verdict(BaseModel):
 
 
 loop = Loop(tools=[refund, cancel])
+shipper = Loop(tools=[ship])
 greeter = Loop(tools=[greet])
 typed = Loop("us.amazon.nova-pro-v1:0", output=Verdict)
 handler = make_handler(loop.replace(sessions=DynamoDBSessions("sessions")))
@@ -56,7 +64,7 @@ def prompt_of(request):
 
 
 def clerk(request):
-    """'refund X' and 'cancel X' call that tool, 'poison' is refused, and any other prompt is repeated."""
+    """'refund X', 'cancel X' and 'ship X' call that tool, 'poison' is refused, and any other prompt is repeated."""
     prompt = prompt_of(request)
     verb, _, order = prompt.partition(" ")
     if answered := results(request["messages"][-1]):
@@ -65,7 +73,7 @@ def clerk(request):
         return call("greet")
     if verb == "poison":
         return error("ValidationException", "This row is refused.")
-    return call(verb, order=order) if verb in ("refund", "cancel") else prompt
+    return call(verb, order=order) if verb in ("refund", "cancel", "ship") else prompt
 
 
 def effects():

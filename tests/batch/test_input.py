@@ -145,9 +145,9 @@ def test_rows_of_units_and_totals_are_skipped_with_a_note(read):
     assert "Line 5 holds only totals" in ran.err
 
 
-def test_repeated_columns_are_joined(read):
+def test_repeated_columns_are_joined_for_the_prompt(read):
     read("in.csv", "id,Label,Label,Label\n1,red,,blue\n", "--template", "{label}")
-    assert [(row["Label"], row["text"]) for row in output()] == [("red, blue", "red, blue")]
+    assert [(row["Label"], row["Label.2"], row["text"]) for row in output()] == [("red", "blue", "red, blue")]
 
 
 def test_another_column_can_be_the_id(read, bedrock):

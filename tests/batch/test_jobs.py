@@ -6,6 +6,7 @@ import time
 from collections import Counter
 
 import pytest
+from botocore.client import BaseClient
 from pydantic import BaseModel
 
 from converse_loop import Loop
@@ -221,14 +222,40 @@ def test_random_kills_leave_every_row_submitted_once(cli, start, bedrock, jobs):
     assert ([row["text"] for row in output()], submitted) == (prompts, Counter(prompts))
 
 
-def test_renaming_the_output_pays_for_no_second_job(cli, bedrock, jobs, monkeypatch):
-    def leave(*_):
-        raise KeyboardInterrupt
+def test_a_job_is_found_on_a_later_page_of_the_listing(cli, jobs, monkeypatch):
+    call, created = BaseClient._make_api_call, []
 
-    with monkeypatch.context() as patch:
-        patch.setattr(_jobs.Jobs, "_poll", leave)
-        assert cli(*COMMAND, "-o", "old.csv").status == 130
+    def with_faults(client, operation, params):
+        if operation == "ListModelInvocationJobs" and not params.pop("nextToken", None):
+            return {"invocationJobSummaries": [], "nextToken": "more"}
+        answer = call(client, operation, params)
+        if operation == "CreateModelInvocationJob":
+            created.append(params)
+            raise KeyboardInterrupt
+        return answer
+
+    monkeypatch.setattr(BaseClient, "_make_api_call", with_faults)
+    assert (cli(*COMMAND).status, cli(*COMMAND).status, len(created), answers()) == (130, 0, 1, ANSWERS)
+
+
+def test_a_job_that_runs_out_of_time_is_followed_by_another(cli, bedrock, jobs):
+    write_rows([f"row{number}" for number in range(130)])
+    jobs.script(JobPlan(status="PartiallyCompleted", processed=10))
     ran = cli(*COMMAND)
-    assert (ran.status, "--journal old.csv.journal" in ran.err) == (2, True)
-    assert cli(*COMMAND, "--journal", "old.csv.journal").status == 0
-    assert (answers(), len(jobs.submitted), bedrock.requests) == (ANSWERS, 1, [])
+    assert (ran.status, bedrock.requests, "ran out of time" in ran.err) == (0, [], True)
+    assert [job.request["timeoutDurationInHours"] for job in jobs.submitted] == [168, 168]
+
+
+def test_a_guardrail_rules_a_job_out(jobs):
+    guarded = Loop(HAIKU, guardrailConfig={"guardrailIdentifier": "abc123", "guardrailVersion": "1"})
+    with pytest.raises(UsageError, match="guardrail"):
+        next(run_batch(guarded, PROMPTS, journal="j", job=JOB))
+    assert not jobs.submitted
+
+
+def test_a_job_has_each_distinct_prompt_once(cli, bedrock):
+    seen = []
+    bedrock.respond(lambda request: seen.append(bool(request.job)) or prompt_of(request))
+    write_rows(PROMPTS * 2)
+    assert cli(*COMMAND, "--dedupe").status == 0
+    assert ([row["text"] for row in output()], seen) == (PROMPTS * 2, [True] * 100)

@@ -62,6 +62,42 @@ def test_a_trial_is_kept_by_the_full_run(look, bedrock):
     assert (len(output()), effects(), len(bedrock.requests)) == (5, list(refunds(5)), 10)
 
 
+@pytest.mark.parametrize("trial", ["--limit", "--sample"])
+def test_a_trial_never_replaces_a_finished_output(look, bedrock, trial):
+    write_rows(list("abcde"))
+    for size in (3, 2):
+        look(*BATCH, trial, size)
+    look(*BATCH, trial, 9)
+    assert "has every row" in look(*BATCH, trial, 2, "--system", "New.", "--overwrite", status=2)
+    assert (len(output()), len(bedrock.requests)) == (5, 5)
+
+
+def test_a_sample_is_spread_over_the_table_and_stays_the_same(look, bedrock):
+    rows = refunds(100)
+    write_rows(rows)
+    look(*BATCH, "--sample", 6)
+    picked = [row_id for row_id, _ in answers()]
+    assert (len(picked), picked, picked[-1] > "o050") == (6, effects(), True)
+    write_rows(dict(reversed(rows.items())))
+    look(*BATCH, "--sample", 6)
+    assert ([row_id for row_id, _ in answers()], effects()) == (picked[::-1], picked)
+
+
+def test_identical_prompts_are_counted_and_can_be_paid_for_once(look, bedrock):
+    command, rows = ("batch", "in.jsonl", "-o", "out.jsonl"), {number: "ab"[number % 2] for number in range(6)}
+    write_rows(rows)
+    assert "4 of them have the same prompt as an earlier row. --dedupe" in look(*command, "--dry-run")
+    assert "6 rows: 2 to run, 4 that share an answer" in look(*command, "--dry-run", "--dedupe")
+    for _ in range(2):
+        look(*command, "--dedupe")
+        assert (answers(), len(bedrock.requests)) == (list(rows.items()), 2)
+        assert sum(row["usage"]["totalTokens"] > 0 for row in output()) == 2
+        write_rows(rows := dict(reversed(rows.items())))
+    look(*command, "--journal", "apart", "--overwrite")
+    assert len(bedrock.requests) == 2 + 6
+    assert "would miss its side effect" in look(*BATCH, "--dedupe", status=2)
+
+
 @needs_signals
 def test_show_follows_a_batch_that_is_running(look, start):
     write_rows({"slow": "refund a", "bad": "poison", "good": "refund b"})

@@ -35,7 +35,7 @@ def columns(name, *wanted):
 
 def test_the_tasks(bedrock, tmp_path):
     lines = "".join(re.findall(r"^```sh\n(.*?)^```", PAGE, re.S | re.M)).splitlines()
-    classify, extract, trial, go_on, retry, progress, transcript = (shlex.split(line)[1:] for line in lines)
+    classify, extract, retry, trial, go_on, progress, transcript = (shlex.split(line)[1:] for line in lines)
     Path("app.py").write_text(re.search(r"^```python\n(.*?)^```", PAGE, re.S | re.M)[1])
     bedrock.respond(model)
 

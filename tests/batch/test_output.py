@@ -10,7 +10,20 @@ from converse_loop.testing import call, reply
 from tests.batch.kit import BATCH, answers, output, write_rows
 from tests.batch.shop import clerk
 
-STATUS = ["status", "done", "error", "stop_reason", "pending", "unknown", "id", "session", "usage", "model", "cost"]
+STATUS = [
+    "status",
+    "done",
+    "error",
+    "stop_reason",
+    "pending",
+    "waiting",
+    "unknown",
+    "id",
+    "session",
+    "usage",
+    "model",
+    "cost",
+]
 FIELDS = ["prompt", "output", "text", *STATUS]
 
 

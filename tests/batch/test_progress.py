@@ -27,7 +27,7 @@ def test_plain_lines_where_there_is_no_terminal(cli, monkeypatch):
 
 
 def test_the_summary_counts_every_failure_and_shows_a_few(cli):
-    write_rows(["a", *["poison"] * 8])
+    write_rows(["a", *(f"poison {number}" for number in range(8))])
     ran = cli(*BATCH)
     assert (ran.status, ran.err.count("This row is refused")) == (3, 5)
     assert "9 rows: 1 done, 8 failed." in ran.err

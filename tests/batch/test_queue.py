@@ -5,6 +5,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from datetime import datetime
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -17,11 +18,12 @@ from converse_loop.batch import _queue
 from converse_loop.errors import UsageError
 from converse_loop.sessions import DynamoDBSessions
 from converse_loop.testing import delay, error
-from tests.batch.kit import BATCH, answers, output, refunds, write_rows
+from tests.batch.kit import BATCH, answers, output, refunds, workbook, write_rows
 from tests.batch.queues import needs_lambda
-from tests.batch.shop import clerk, effects, greet, greeter, loop
+from tests.batch.shop import clerk, effects, greet, greeter, loop, shipper
 from tests.lambda_runtime import LambdaRuntime, TimedOut
 
+CHANGE = ("--template", "{prompt} ")
 COLLECT = ("collect", "in.jsonl", "-o", "out.jsonl", "--table", "sessions")
 
 
@@ -32,7 +34,7 @@ def handler(queue):
 
 @pytest.fixture
 def send(cli, queue):
-    return lambda *arguments: cli("send", "in.jsonl", "--queue", queue.url, *arguments)
+    return lambda *arguments: cli("send", "in.jsonl", "--queue", queue.url, "--name", "in.jsonl", *arguments)
 
 
 def test_the_queue_gives_the_same_output_as_one_machine(cli, send, queue, handler):
@@ -70,31 +72,29 @@ def test_sending_again_runs_only_new_rows(cli, send, queue, handler):
 
 
 @pytest.mark.parametrize("named", [True, False])
-@pytest.mark.parametrize("change", [("--name", "june"), ("--template", "{prompt} ")])
-def test_no_change_repeats_a_side_effect_unasked(cli, send, queue, handler, bedrock, change, named):
+def test_no_change_repeats_a_side_effect_unasked(cli, send, queue, handler, bedrock, named):
     write_rows({"x": "refund a"} if named else ["refund a"])
     send()
     queue.drain(handler)
-    send(*change)
+    send(*CHANGE)
     assert queue.deliver(handler, queue.receive()) == set()
-    ran = cli(*COLLECT, *change)
+    ran = cli(*COLLECT, *CHANGE)
     assert (ran.status, len(bedrock.requests)) == (3, 2)
     assert "--keep-done" in ran.err
     assert "--rerun" in ran.err
 
-    send(*change, "--keep-done")
+    send(*CHANGE, "--keep-done")
     queue.drain(handler)
-    assert (cli(*COLLECT, *change).status, output()[0]["text"], effects()) == (0, "a: refunded", ["a"])
+    assert (cli(*COLLECT, *CHANGE).status, output()[0]["text"], effects()) == (0, "a: refunded", ["a"])
     for _ in range(2):
-        send(*change, "--rerun")
+        send(*CHANGE, "--rerun")
         queue.drain(handler)
     assert effects() == ["a", "a"]
 
 
 @pytest.mark.parametrize("named", [True, False])
-@pytest.mark.parametrize("change", [("--name", "june"), ("--template", "{prompt} ")])
 @pytest.mark.parametrize(("way_on", "after"), [("--keep-done", "ab"), ("--rerun", "aab")])
-def test_with_the_table_send_stops_first_with_the_counts(send, queue, handler, change, named, way_on, after):
+def test_with_the_table_send_stops_first_with_the_counts(send, queue, handler, named, way_on, after):
     rows, table = {"x": "refund a", "y": "Hello"}, ("--table", "sessions")
     write_rows(rows if named else list(rows.values()))
     for _ in range(2):
@@ -102,12 +102,12 @@ def test_with_the_table_send_stops_first_with_the_counts(send, queue, handler, c
         queue.drain(handler)
     rows["z"] = "refund b"
     write_rows(rows if named else list(rows.values()))
-    stopped = send(*table, *change)
+    stopped = send(*table, *CHANGE)
     assert (stopped.status, queue.receive()) == (2, [])
     assert all(words in stopped.err for words in ("1 of the 3 rows", "--keep-done", "--rerun"))
 
     for arguments in ([way_on], []):
-        assert send(*table, *change, *arguments).status == 0
+        assert send(*table, *CHANGE, *arguments).status == 0
         queue.drain(handler)
     assert effects() == list(after)
 
@@ -122,15 +122,42 @@ def test_a_call_that_only_read_does_not_stop_send(send, queue, bedrock):
     send()
     queue.drain(make_handler(Loop(tools=[refund, greet], sessions=DynamoDBSessions("sessions"))))
     assert "$5" in str(bedrock.requests)
-    assert send("--table", "sessions", "--name", "june").status == 0
+    assert send("--table", "sessions", *CHANGE).status == 0
 
 
-def test_a_row_that_is_queued_under_two_names_at_once_runs_once(send, queue, handler):
+def test_side_effects_need_a_name(cli, send, queue, handler):
     write_rows(["refund a"])
-    for name in ("one", "two"):
-        send("--name", name)
+    cli("send", "in.jsonl", "--queue", queue.url)
     queue.drain(handler)
-    assert effects() == ["a"]
+    assert ("--name in.jsonl" in cli(*COLLECT).err, effects()) == (True, [])
+    send()
+    queue.drain(handler)
+    assert (cli(*COLLECT).status, effects()) == (0, ["a"])
+
+
+def test_with_the_table_send_asks_about_rows_that_are_gone_or_copied(send, queue, handler):
+    def run(prompts, *flags):
+        write_rows(prompts)
+        status = send("--table", "sessions", *flags).status
+        queue.drain(handler)
+        return status
+
+    statuses = [run(["refund a"]), run(["refund a"] * 2), run(["refund b"]), run(["refund b"], "--keep-done")]
+    assert (statuses, effects()) == ([0, 2, 2, 3], ["a"])
+    assert (run(["refund b"], "--run-new"), effects()) == (0, ["a", "b"])
+
+
+def test_an_answer_is_not_collected_for_other_cells(cli, queue):
+    handler = make_handler(greeter.replace(sessions=DynamoDBSessions("sessions")))
+    options = ("in.xlsx", "--template", "{verb}", "--name", "n")
+    for customer, status in (("ann", "done"), ("cy", "held back")):
+        workbook("in.xlsx", S=[["id", "customer", "verb", "since"], [1, customer, "greet", datetime(2026, 5, 1, 9)]])
+        cli("collect", *options, *COLLECT[2:])
+        assert output()[0]["status"] == "not started"
+        cli("send", *options, "--queue", queue.url, "--keep-done")
+        queue.drain(handler)
+        cli("collect", *options, *COLLECT[2:])
+        assert (output()[0]["status"], effects()) == (status, ["ann"])
 
 
 def test_the_same_id_in_another_batch_is_another_row(send, queue, handler):
@@ -144,7 +171,7 @@ def test_the_same_id_in_another_batch_is_another_row(send, queue, handler):
 def test_columns_and_attachments_reach_the_worker(cli, queue, bedrock):
     Path("note.txt").write_text("Dear shop")
     Path("in.csv").write_text("customer,letter\nC-1,note.txt\n")
-    cli("send", "in.csv", "--queue", queue.url, "--template", "greet", "--attach", "letter")
+    cli("send", "in.csv", "--queue", queue.url, "--template", "greet", "--attach", "letter", "--name", "n")
     Path("note.txt").unlink()
     queue.drain(make_handler(greeter.replace(sessions=DynamoDBSessions("sessions"))))
     assert effects() == ["C-1"]
@@ -205,6 +232,17 @@ def test_collect_waits_for_an_approval_that_is_still_in_the_queue(cli, send, que
     status = cli(*COLLECT, "--queue", queue.url).status
     worker.join()
     assert (status, answers(), effects()) == (0, [("1", "a: cancelled")], ["a"])
+
+
+def test_a_result_can_be_sent(cli, send, queue):
+    handler = make_handler(shipper.replace(sessions=DynamoDBSessions("sessions")))
+    write_rows(["ship a"])
+    send()
+    queue.drain(handler)
+    assert "1 waiting for a result" in cli(*COLLECT).err
+    send("--result", output()[0]["waiting"][0]["id"], "arrived")
+    queue.drain(handler)
+    assert (cli(*COLLECT).status, answers(), effects()) == (0, [("1", "a: arrived")], ["a"])
 
 
 def test_a_worker_without_a_store_runs_nothing(send, queue, bedrock):

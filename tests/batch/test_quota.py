@@ -109,6 +109,21 @@ def test_rows_that_are_refused_one_by_one_do_not():
     assert list(run_batch(loop_on(bedrock), rows(31), concurrency=1))[-1].done
 
 
+@pytest.mark.parametrize(("words", "most"), [("Operation not allowed", 1), ("Something new is wrong.", 50)])
+def test_a_block_on_the_account_stops_the_batch_in_any_words(words, most):
+    bedrock, outcomes = LocalBedrock(lambda request: error("ValidationException", words)), []
+    with pytest.raises(ClientError, match=words):
+        outcomes.extend(run_batch(loop_on(bedrock), rows(200), concurrency=1))
+    assert len(outcomes) == most
+
+
+def test_the_next_run_gets_past_many_rows_that_are_refused_with_no_reason():
+    bedrock = LocalBedrock([*[error("ValidationException", "No.")] * 110, "ok"])
+    with pytest.raises(ClientError):
+        list(run_batch(loop_on(bedrock), rows(61), 1, "journal"))
+    assert list(run_batch(loop_on(bedrock), rows(61), 1, "journal"))[-1].done
+
+
 def test_after_an_early_stop_the_output_keeps_every_row_and_earlier_answers(cli, bedrock):
     write_rows(["old"])
     cli(*BATCH)

@@ -1,6 +1,7 @@
 """Running a batch again: nothing is paid for twice, and no side effect repeats."""
 
 import random
+import re
 import signal
 import subprocess
 import sys
@@ -9,12 +10,13 @@ from pathlib import Path
 
 import pytest
 
-from converse_loop import Loop, get_current_datetime
+from converse_loop import Loop, ToolError, get_current_datetime
+from converse_loop._cli import main
 from converse_loop.batch import run_batch
 from converse_loop.sessions import SessionBusy, SQLiteSessions
 from converse_loop.testing import call, delay, error, reply
 from tests.batch.kit import BATCH, answers, needs_signals, output, refunds, wait_until, write_rows
-from tests.batch.shop import cancel, clerk, effects, loop, prompt_of, refund
+from tests.batch.shop import cancel, clerk, effects, loop, prompt_of, refund, shipper
 
 
 def test_finished_rows_cost_nothing(cli, bedrock):
@@ -67,8 +69,7 @@ def test_other_settings_get_new_answers(cli, bedrock, change):
     write_rows(["a"])
     cli(*BATCH)
     assert "run afresh" in cli(*BATCH, *change).err
-    cli(*BATCH)
-    assert len(bedrock.requests) == 2
+    assert ("afresh" in cli(*BATCH).err, len(bedrock.requests)) == (False, 2)
 
 
 def test_a_prompt_of_123_fails_alone(cli):
@@ -79,8 +80,14 @@ def test_a_prompt_of_123_fails_alone(cli):
 
 def test_equal_prompts_without_ids_are_rows_of_their_own(bedrock):
     for count in (2, 3):
-        assert all(outcome.done for outcome in run_batch(loop, ["refund a"] * count, journal="journal"))
+        assert all(outcome.done for outcome in run_batch(loop, ["refund a"] * count, journal="journal", run_new=True))
         assert effects() == ["a"] * count
+
+
+def test_a_finished_row_remembers_how_long_it_ran(bedrock):
+    bedrock.respond(delay(0.05, "Done."))
+    first, again = (next(run_batch(loop, ["a"], journal="journal")).seconds for _ in range(2))
+    assert first == again >= 0.05
 
 
 def test_a_store_can_be_the_journal(bedrock):
@@ -191,6 +198,51 @@ def test_rows_wait_for_approval_and_each_decision_counts_once(cli):
     assert "denied" in output()[1]["text"]
     assert cli(*BATCH, "--approve", b, "--approve", c).status == 0
     assert effects() == ["a", "c", "d"]
+
+
+def test_rows_wait_for_results_and_their_calls_never_run_again(cli):
+    write_rows(["ship a", "ship b"])
+    command = (*BATCH, "--app", "tests.batch.shop:shipper")
+    ran = cli(*command)
+    a, b = (row["waiting"][0]["id"] for row in output())
+    assert (ran.status, "0 done, 2 waiting for a result" in ran.err) == (3, True)
+    assert f'--result {a} TEXT answers ship {{"parcel":"a"}}' in ran.err
+
+    for _ in range(2):
+        cli(*command, "--result", a, "arrived")
+        assert [(row["done"], row["text"]) for row in output()] == [(True, "a: arrived"), (False, "")]
+    assert cli(*command, "--system", "New.").status == 2
+    assert cli(*command, "--system", "New.", "--keep-done").status == 3
+    assert (cli(*command, "--system", "New.", "--result", b, "lost").status, effects()) == (0, ["a", "b"])
+
+
+def test_the_run_command_takes_a_result_in_the_same_way(bedrock, capsys):
+    run = ["run", "--app", "tests.batch.shop:shipper", "--session", "s", "--store", "store"]
+    assert main([*run, "ship a"]) == 3
+    call_id = re.search(r"--result (\S+) TEXT", capsys.readouterr().err)[1]
+    assert (main([*run, "--result", call_id, "arrived"]), capsys.readouterr().out) == (0, "a: arrived\n")
+
+
+def test_run_batch_takes_an_error_as_a_result(bedrock):
+    (first,) = run_batch(shipper, ["ship a"], journal="journal")
+    (then,) = run_batch(shipper, ["ship a"], journal="journal", results={first.result.waiting[0].id: ToolError("Lost")})
+    assert (first.status, first.done, then.status, then.result.text) == (
+        "waiting for a result",
+        False,
+        "done",
+        "a: Lost",
+    )
+
+
+def test_a_row_that_was_stopped_or_got_no_answer_is_not_done(bedrock):
+    with SQLiteSessions("store") as store:
+        (waiting,) = run_batch(shipper, ["ship a"], journal=store)
+        assert shipper.replace(sessions=store).stop(waiting.session)
+        (stopped,) = run_batch(shipper, ["ship a"], journal=store)
+    bedrock.respond(reply(""))
+    (silent,) = run_batch(Loop(), ["Hello"])
+    ends = [(each.result.stop_reason, each.status, each.done) for each in (stopped, silent)]
+    assert ends == [("stopped", "cut short", False), ("no_answer", "cut short", False)]
 
 
 def test_an_approval_does_not_carry_over_to_an_edited_row(bedrock):

@@ -130,7 +130,7 @@ def test_tools_get_the_context_and_a_key_for_each_row(bedrock):
         seen.append((context.context, context.idempotency_key))
 
     bedrock.respond(lambda request: "ok" if request["messages"][1:] else call("note", id="same"))
-    list(run_batch(Loop(tools=[note]), ["same", "same"], journal="journal", context="tenant"))
+    list(run_batch(Loop(tools=[note]), ["same", "same"], journal="journal", context="tenant", run_new=True))
     assert [context for context, _ in set(seen)] == ["tenant", "tenant"]
 
 

@@ -35,7 +35,18 @@ def resources(template):
 
 
 def test_it_runs_offline(tmp_path):
-    ran = command("batch", *ROWS, "-o", tmp_path / "out.jsonl", "--app", "app:loop", "--offline", cwd=SAMPLE)
+    ran = command(
+        "batch",
+        *ROWS,
+        "-o",
+        tmp_path / "out.jsonl",
+        "--journal",
+        tmp_path / "j",
+        "--app",
+        "app:loop",
+        "--offline",
+        cwd=SAMPLE,
+    )
     assert ran.returncode == 0, ran.stderr
     assert [row["text"] for row in output()] == ANSWERS
 
@@ -49,10 +60,15 @@ def test_it_runs_behind_a_queue(cli, queue, bedrock, resources):
     environment = {"SESSIONS_TABLE": "from-template", "PYTHONUNBUFFERED": "1"}
     with LambdaRuntime(resources["Worker"]["Handler"], cwd=SAMPLE, env=environment) as worker:
         for _ in range(2):
-            assert cli("send", *ROWS, "--queue", queue.url).status == 0
+            assert cli("send", *ROWS, "--queue", queue.url, "--name", "may").status == 0
             queue.drain(worker.invoke)
         assert worker.log.count("Refund of") == 2
-    assert cli("collect", *ROWS, "-o", "out.jsonl", "--table", "from-template", "--queue", queue.url).status == 0
+    assert (
+        cli(
+            "collect", *ROWS, "-o", "out.jsonl", "--table", "from-template", "--queue", queue.url, "--name", "may"
+        ).status
+        == 0
+    )
     assert [row["text"] for row in output()] == ANSWERS
 
 

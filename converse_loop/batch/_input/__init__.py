@@ -2,19 +2,21 @@
 
 import os
 import re
+import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any, Self
 
 from ...errors import UsageError
 from .. import _s3
+from .._cells import as_shown, is_nan
 from .._row import Row
 from .._spool import Spool
 from . import folder
-from .cells import Record, as_shown, is_nan
 from .files import STDIN, read_file
 from .identity import identify
+from .records import Findings, Lookup, Record, without_rows
 from .tables import is_frame, read_frame
 from .template import RowTemplate
 
@@ -28,6 +30,23 @@ class Reading:
     attach: Sequence[str] = ()
     encoding: str | None = None
     sheet: str | None = None
+    header_row: int | None = None
+    skip_rows: str | Iterable[int] | None = None
+
+    def lookup(self, source: str, template: RowTemplate) -> Lookup:
+        if self.header_row is not None and not (isinstance(self.header_row, int) and self.header_row > 0):
+            raise UsageError(f"--header-row takes a row's number, from 1, not {self.header_row!r}.")
+        return Lookup(source, template.wanted, self.header_row, _ranges(self.skip_rows))
+
+
+def _ranges(given: str | Iterable[int] | None) -> list[range] | None:
+    if given is None:
+        return None
+    text = ",".join(map(str, given)) if isinstance(given, Iterable) and not isinstance(given, str) else str(given)
+    found = [re.fullmatch(r"(\d+)(-(\d*))?", part.strip()) for part in text.split(",") if text not in ("", "none")]
+    if not all(found):
+        raise UsageError(f"--skip-rows takes rows' numbers, as in 2,3 or 2-3,120-, or the word none, not {given!r}.")
+    return [range(int(each[1]), int((each[3] or sys.maxsize) if each[2] else each[1]) + 1) for each in found if each]
 
 
 class Input:
@@ -39,41 +58,43 @@ class Input:
     def __init__(self, items: Any, reading: Reading, ignored: Collection[str] = ()) -> None:
         self.name = ""
         """That of the file or the folder, if it is one."""
-        self.notes: list[str] = []
-        """What the user should know of how it was read."""
+        self.findings = Findings()
         self.columns: dict[str, None] = {}
         """In order, once it is loaded."""
         self._spool: Spool[Row] | None = None
-        self._shared_prompts: set[str] = set()
         if isinstance(items, str | os.PathLike):
             place = os.fspath(items)
             self.name = PurePath(place if _s3.is_url(place) else os.path.abspath(place)).name
             self._load_table(place, self._rows_at(place, reading, ignored))
         elif is_frame(items):
             template = RowTemplate(reading.template, reading.id_column, reading.attach)
-            self._load_table("The data frame", map(template.row, read_frame(items, "The data frame", template.wanted)))
+            lookup = without_rows(reading.lookup("The data frame", template))
+            self._load_table(lookup.source, map(template.row, read_frame(items, lookup, self.findings)))
         elif isinstance(items, Mapping | bytes) or not isinstance(items, Iterable):
             raise UsageError(f"items is a list or an iterator of rows, a frame or a path, not {type(items).__name__}.")
         else:
             template = RowTemplate(reading.template, reading.id_column, reading.attach)
-            self._unread = identify((_item_row(item, template) for item in items), self._shared_prompts)
+            without_rows(reading.lookup("A list of rows", template))
+            self._unread = identify(_item_row(item, template) for item in items)
 
     def _rows_at(self, place: str, reading: Reading, ignored: Collection[str]) -> Iterator[Row]:
         if re.match(r"\w\w+://", place) and not _s3.is_url(place):
             raise UsageError(f"{place} cannot be read. Give a path or an s3:// URL, or pipe the file in and give '-'.")
         if place != STDIN and folder.is_folder(place):
             template = RowTemplate(reading.template or f"{{{folder.COLUMN}}}", folder.COLUMN, [folder.COLUMN], place)
-            return map(template.row, folder.read_folder(place, ignored, self.notes))
+            without_rows(reading.lookup(place, template))
+            return map(template.row, folder.read_folder(place, ignored, self.findings.notes))
         if place != STDIN and not (_s3.head(place) if _s3.is_url(place) else os.path.exists(place)):
             raise UsageError(f"{place[:200]} is not a file or a folder.")
         base = place.rpartition("/")[0] if _s3.is_url(place) else os.path.dirname(place)
         template = RowTemplate(reading.template, reading.id_column, reading.attach, base)
-        records = read_file(place, template.wanted, self.notes, encoding=reading.encoding, sheet=reading.sheet)
+        lookup = reading.lookup("Standard input" if place == STDIN else place, template)
+        records = read_file(place, lookup, self.findings, encoding=reading.encoding, sheet=reading.sheet)
         return map(template.row, records)
 
     def _load_table(self, source: str, rows: Iterable[Row]) -> None:
         """Raise for what is wrong with the table as a whole, before any money is spent."""
-        self._unread = _checked(source, identify(rows, self._shared_prompts))
+        self._unread = _checked(source, identify(rows))
         self.load()
 
     def load(self) -> None:
@@ -84,7 +105,7 @@ class Input:
         try:
             for row in self._unread:
                 self._spool.append(row)
-                self.columns.update(dict.fromkeys(row.columns))
+                self.columns.update(dict.fromkeys(row.as_written or row.columns))
         except BaseException:
             self.close()
             raise
@@ -94,14 +115,13 @@ class Input:
         return None if self._spool is None else len(self._spool)
 
     def __iter__(self) -> Iterator[Row]:
-        if self._spool is None:
-            return self._unread
-        shared = self._shared_prompts
-        return (replace(row, shares_prompt=True) if row.fingerprint in shared else row for row in self._spool)
+        return self._unread if self._spool is None else iter(self._spool)
 
     def close(self) -> None:
         if self._spool is not None:
             self._spool.close()
+        if self.findings.parquet:
+            self.findings.parquet.close()
 
     def __enter__(self) -> Self:
         return self

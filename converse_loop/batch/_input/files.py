@@ -8,7 +8,7 @@ import shutil
 import sys
 import tempfile
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import PurePosixPath
 from typing import IO
@@ -16,11 +16,13 @@ from typing import IO
 from ..._messages.media import sniff
 from ...errors import UsageError
 from .. import _s3
-from .cells import Record
+from .records import Findings, Lookup, Record, without_rows
 from .tables import read_parquet
 from .text import read_text
 
 STDIN = "-"
+MAX_UNZIPPED_BYTES, _MAX_RATIO = 250_000_000, 100
+"""A gzip file may unpack to that many bytes, or to that many times its size."""
 _HEAD_BYTES = 4096
 _GZIP, _PARQUET, _WORKBOOKS = b"\x1f\x8b", b"PAR1\x15", (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
@@ -38,10 +40,10 @@ _USE_A_FOLDER = "To run documents or images, one row to a file, name the folder 
 
 
 def read_file(
-    place: str, wanted: Collection[str], notes: list[str], *, encoding: str | None, sheet: str | None
+    place: str, lookup: Lookup, findings: Findings, *, encoding: str | None, sheet: str | None
 ) -> Iterator[Record]:
     """`place` is a path, an `s3://` URL or STDIN."""
-    source = "Standard input" if place == STDIN else place
+    source = lookup.source
     suffix = PurePosixPath(place.lower().removesuffix(".gz")).suffix
     with ExitStack() as stack:
         file = _open(place, stack)
@@ -53,13 +55,13 @@ def read_file(
         if head.startswith(_WORKBOOKS):
             from .workbook import read_workbook
 
-            yield from read_workbook(file, source, sheet, wanted, notes)
+            yield from read_workbook(file, sheet, lookup, findings)
         elif sheet is not None:
             raise UsageError(f"{source} is not a workbook, so it has no sheet {sheet!r}.")
         elif head.startswith(_PARQUET):
-            yield from read_parquet(file, source, wanted)
+            yield from read_parquet(file, without_rows(lookup), findings)
         else:
-            yield from read_text(file, source, suffix, _encoding(source, head, encoding), wanted, notes)
+            yield from read_text(file, suffix, _encoding(source, head, encoding), lookup, findings)
 
 
 def _open(place: str, stack: ExitStack) -> IO[bytes]:
@@ -80,15 +82,24 @@ def _scratch(stack: ExitStack) -> IO[bytes]:
     return stack.enter_context(tempfile.TemporaryFile())
 
 
-def _copied(file: IO[bytes] | gzip.GzipFile, stack: ExitStack) -> IO[bytes]:
+def _copied(file: IO[bytes], stack: ExitStack) -> IO[bytes]:
     shutil.copyfileobj(file, copy := _scratch(stack))
     copy.seek(0)
     return copy
 
 
 def _unzipped(file: IO[bytes], source: str, stack: ExitStack) -> IO[bytes]:
+    limit, copy = max(MAX_UNZIPPED_BYTES, _MAX_RATIO * file.seek(0, 2)), _scratch(stack)
+    file.seek(0)
     try:
-        return _copied(gzip.GzipFile(fileobj=file, mode="rb"), stack)
+        with gzip.GzipFile(fileobj=file, mode="rb") as unzipped:
+            while chunk := unzipped.read(1 << 20):
+                if copy.write(chunk) and copy.tell() > limit:
+                    raise UsageError(
+                        f"{source} unpacks to more than {limit:,} bytes. If that is right, unpack it first."
+                    )
+        copy.seek(0)
+        return copy
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise UsageError(f"{source} is a gzip file that is damaged or cut short: {error}.") from error
 

@@ -6,7 +6,7 @@ from pathlib import Path, PurePosixPath
 
 from ..._messages.media import DOCUMENT_FORMATS
 from .. import _s3
-from .cells import Record
+from .records import Record
 
 COLUMN = "file"
 """The one column: the file's path within the folder."""

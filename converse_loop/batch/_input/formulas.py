@@ -14,7 +14,7 @@ from zipfile import ZipFile
 
 from xlsxwriter.utility import xl_cell_to_rowcol
 
-_BOOK, _RELATIONS = "xl/workbook.xml", "xl/_rels/workbook.xml.rels"
+BOOK, _RELATIONS = "xl/workbook.xml", "xl/_rels/workbook.xml.rels"
 _FORMULA = re.compile(rb"<(\w+:)?f[\s>/]")
 _NONE, _ZERO, _OTHER = "none", "zero", "other"
 
@@ -22,10 +22,9 @@ _NONE, _ZERO, _OTHER = "none", "zero", "other"
 def uncalculated(file: IO[bytes], sheet: str) -> dict[int, list[int]]:
     """Their columns, by row. Both count from 0. There are none in a workbook of any other format."""
     file.seek(0)
-    if file.read(2) != b"PK" or _BOOK not in (archive := ZipFile(file)).namelist():
+    if file.read(2) != b"PK" or BOOK not in (archive := ZipFile(file)).namelist():
         return {}
-    book = fromstring(archive.read(_BOOK))
-    xml = archive.read(_path_of(sheet, book, fromstring(archive.read(_RELATIONS))))
+    book, xml = fromstring(archive.read(BOOK)), archive.read(path_of(sheet, archive))
     awaits_calculation = any(each.get("fullCalcOnLoad") in ("1", "true") for each in book.iterfind("{*}calcPr"))
     results = [
         (row, column, _result_of(cell))
@@ -49,7 +48,9 @@ def _result_of(cell: Element) -> str:
     return {"": _NONE, "0": _ZERO}.get(value, _OTHER) if cell.get("t", "n") == "n" else _OTHER
 
 
-def _path_of(sheet: str, book: Element, relations: Element) -> str:
+def path_of(sheet: str, archive: ZipFile) -> str:
+    """Where an xlsx keeps the sheet of this name."""
+    book, relations = fromstring(archive.read(BOOK)), fromstring(archive.read(_RELATIONS))
     listed = {each.get("name"): each.attrib for each in book.iterfind("{*}sheets/{*}sheet")}
     ids = [value for name, value in listed[sheet].items() if name.endswith("}id")]
     targets = {each.get("Id"): each.attrib["Target"] for each in relations}

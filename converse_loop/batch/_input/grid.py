@@ -1,130 +1,186 @@
-"""Finding the header of a CSV file or a sheet, and the records under it."""
+"""The records under the header of a CSV file or a sheet, without the rows that are no data."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from itertools import chain, islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ...errors import UsageError
-from .cells import ErrorValue, Record, folded, named, text_of
+from .._cells import folded, text_of
+from .header import Cells, Header
+from .records import ErrorValue, Findings, Lookup, Record, distinct, named
 
-HEADER_WITHIN = 30
-"""How many rows are searched for the header."""
-Cells = Sequence[Any]
+_SAMPLE = 20  # The rows that show what a column usually holds.
+_MOST_FOOTNOTES = 20
 _UNIT = re.compile(r"[(\[]?([$€£¥%]|USD|EUR|GBP|[km]?g|[kcm]?m|m?s|min|h|days|pcs|°[CF]|-)[)\]]?")
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
+_FIGURE = re.compile(r"[-+($€£¥]*\d[-+\d\s.,:/%)TZ]*([AP]M)?")  # A number, a date or a time.
+_NO_VALUE = re.compile(r"n/?a|nan|null|none|unknown|tbd|\W*", re.IGNORECASE)
+_FOOTNOTE = re.compile(r"(sources?|(foot)?notes?)\s*\d*\s*:|[*†‡©¹²³]|[(\[]\w[)\]] ", re.IGNORECASE)
 
 
-class Header(NamedTuple):
-    line: int
-    names: list[str]
-    above: list[Cells]
-    """The rows before it that are not empty."""
+class Line(NamedTuple):
+    """A row of the file."""
+
+    number: int
+    cells: Cells | None
+    """None if it cannot be split."""
+    as_written: Cells | None = None
+    """The cells with their leading spaces, if any has some."""
+    is_banner: bool = False
+    """Whether it is one cell, merged across the table."""
+
+
+class _Seen(NamedTuple):
+    """A row that is not empty."""
+
+    line: Line
+    texts: list[str]
+    follows_a_gap: bool
 
     @property
-    def rank(self) -> tuple[bool, int, int]:
-        """A row of data may hold a column's name too, so a later row wins only by being wider and naming the id."""
-        return "id" in map(folded, self.names), -self.line, len(self.names)
-
-
-def find_header(head: Iterable[tuple[int, Cells | None]], wanted: Collection[str]) -> Header | None:
-    """The row that names all the `wanted` columns, whose names are folded."""
-    found, above = list[Header](), list[Cells]()
-    for line, cells in head:
-        names = list(map(text_of, cells or ()))
-        is_under_a_header = found and _width(names) <= _width(found[0].names)
-        if any(names) and set(map(folded, names)).issuperset(wanted) and not is_under_a_header:
-            found.append(Header(line, names, above[:]))
-        if any(names):
-            above.append(names)
-    return max(found, key=lambda header: header.rank, default=None)
-
-
-def _width(cells: Cells) -> int:
-    return sum(map(bool, cells))
-
-
-def check_title(source: str, header: Header, wanted: Collection[str], notes: list[str]) -> None:
-    """One cell that reads like a column's name does not make a header of a row in the middle of a table."""
-    width = _width(header.names)
-    as_wide = [row for row in header.above if _width(row) >= width and not row[0].startswith("sep=")]
-    rows_in_a_title = 1 if width == 1 else 0
-    if len({*wanted, "id"}.intersection(map(folded, header.names))) == 1 and len(as_wide) > rows_in_a_title:
-        raise UsageError(
-            f"{source} has no header with the column {min(wanted)!r}, unless line {header.line} is one. "
-            "If it is, delete the lines above it. If not, name the right column with --template."
-        )
-    if header.above:
-        notes.append(f"The header of {source} is on line {header.line}. What is above it is skipped.")
-
-
-def no_header(source: str, rows: Iterable[Cells], wanted: Collection[str]) -> UsageError:
-    """It names what is missing from the row that came closest to being the header."""
-    candidates = [names for row in rows if (names := list(filter(None, map(text_of, row))))]
-    if not candidates:
-        return UsageError(f"{source} has no row that can run.")
-    closest = max(candidates, key=lambda names: len(set(map(folded, names)).intersection(wanted)))
-    missing = sorted(set(wanted) - set(map(folded, closest)))
-    return UsageError(
-        f"{source} has no header with the column {', '.join(map(repr, missing))}. "
-        f"Its columns seem to be {', '.join(map(repr, closest))[:400]}. Name columns with --template, as in "
-        "--template 'Classify: {subject}', and write a literal brace there twice."
-    )
+    def filled(self) -> int:
+        return sum(map(bool, self.texts))
 
 
 def records(
-    header: Header, rows: Iterable[tuple[int, Cells | None]], notes: list[str], too_wide: str = ""
+    header: Header, lines: Iterable[Line], lookup: Lookup, findings: Findings, too_wide: str = ""
 ) -> Iterator[Record]:
-    """The rows of data. A row of units above them and a row of totals below them are skipped, with a note."""
-    found = _records(header, rows, too_wide)
-    top = list(islice(found, 2))
-    if len(top) == 2 and _is_units(*top):
-        notes.append(f"Line {top.pop(0).line} holds only units, and is skipped.")
-    found = chain(top, found)
-    last, is_alone = next(found, None), True
-    for record in found:
-        assert last
-        yield last
-        last, is_alone = record, False
-    if last and not is_alone and _is_totals(last):
-        notes.append(f"Line {last.line} holds only totals, and is skipped.")
-    elif last:
-        yield last
+    """Rows that the file itself marks as no data are skipped, with a note. Where that is unclear, this raises."""
+    names = [name or f"column {number}" for number, name in enumerate(header.names, 1)]
+    keys = distinct(names)
+    findings.headings |= {key: name for key, name in zip(keys, names, strict=True) if key != name}
+    unnamed = [name for name, given in zip(names, header.names, strict=True) if not given]
+    rows = _below(header, lines, lookup)
+    for line, texts, _ in rows if lookup.skip_rows is not None else _Sieve(header, lookup, findings).data(rows):
+        if line.cells is None:
+            yield Record({}, line.number, "its quotes are unbalanced. Write a quote inside quotes twice.")
+            continue
+        cells = named(names, line.cells)
+        is_as_written = keys == names and not line.as_written
+        as_written = cells if is_as_written else named(keys, line.as_written or line.cells)
+        for name in unnamed:  # A column with no name is kept only where it has a value.
+            if not text_of(cells.get(name)):
+                cells.pop(name, None)
+                as_written.pop(name, None)
+        problem = too_wide if too_wide and any(texts[len(names) :]) else None
+        yield Record(cells, line.number, problem, as_written=None if is_as_written else as_written)
 
 
-def _is_units(record: Record, below: Record) -> bool:
-    """A unit stands above a number. Above a word, "m" is a size or a sex."""
-    texts = {name: text for name, cell in record.cells.items() if (text := text_of(cell))}
-    are_units = all(_UNIT.fullmatch(text) or f"({text})" in name for name, text in texts.items())
-    are_numbers = all(re.search(r"\d", text_of(below.cells.get(name))) for name in texts)
-    return 0 < len(texts) < len(record.cells) and are_units and are_numbers
+def _below(header: Header, lines: Iterable[Line], lookup: Lookup) -> Iterator[_Seen]:
+    """Without empty rows, repeats of the header, and the rows that the user has named."""
+    again, follows_a_gap = [name.casefold() for name in header.names], False
+    for line in lines:
+        if line.number <= header.line or any(line.number in some for some in lookup.skip_rows or ()):
+            continue
+        texts = list(map(text_of, line.cells or ()))
+        if line.cells is not None and not any(texts):
+            follows_a_gap = True
+        elif not _repeats(again, texts):
+            yield _Seen(line, texts, follows_a_gap)
+            follows_a_gap = False
 
 
-def _is_totals(record: Record) -> bool:
-    sums = (0 if isinstance(cell, ErrorValue) else cell for cell in record.cells.values())
+def _repeats(header: list[str], texts: list[str]) -> bool:
+    """In a single column, that would only be a row that reads like the header."""
+    return len(texts) == len(header) > 1 and all(a == b.casefold() for a, b in zip(header, texts, strict=True))
+
+
+class _Sieve:
+    """Tells the data from more header rows above it, and from totals and footnotes below it."""
+
+    def __init__(self, header: Header, lookup: Lookup, findings: Findings) -> None:
+        self._names, self._lookup, self._notes = header.names, lookup, findings.notes
+        self._doubts: list[tuple[_Seen, str]] = []
+        self._sure: list[int] = []
+
+    def data(self, rows: Iterator[_Seen]) -> Iterator[_Seen]:
+        top = self._without_headers(list(islice(rows, _SAMPLE)))
+        yield from self._without_footers(chain(top, rows))
+        if self._doubts:
+            row, what = self._doubts[0]
+            numbers = sorted({*self._sure, *(each.line.number for each, _ in self._doubts)})
+            raise UsageError(
+                f"{self._lookup.source}, line {row.line.number}: {', '.join(filter(None, row.texts))[:80]!r} looks "
+                f"like {what}, and would run as a prompt. To leave out what is no data, pass --skip-rows "
+                f"{','.join(map(str, numbers))}. If every row is data, pass --skip-rows none."
+            )
+
+    def _skip(self, row: _Seen, what: str) -> None:
+        self._sure.append(row.line.number)
+        self._notes.append(f"Line {row.line.number} {what}, and is skipped.")
+
+    def _without_headers(self, top: list[_Seen]) -> list[_Seen]:
+        if count := next((at for at, row in enumerate(top[:2], 1) if _is_qualtrics_ids(row)), 0):
+            for row in top[:count]:
+                self._skip(row, "is part of a Qualtrics header")
+            return top[count:]
+        if len(top) > 1 and self._is_units(top[0], top[1]):
+            self._skip(top[0], "holds only units")
+            return top[1:]
+        if len(top) > 1 and self._may_be_a_header(top[0], top[1:]):
+            self._doubts.append((top[0], "a second header"))
+        return top
+
+    def _is_units(self, row: _Seen, below: _Seen) -> bool:
+        """A unit stands above a number. Above a word, "m" is a size or a sex."""
+        cells = [each for each in zip(row.texts, self._names, below.texts, strict=False) if each[0]]
+        return 0 < len(cells) == row.filled < len(self._names) and all(
+            (_UNIT.fullmatch(text) or f"({text})" in name) and re.search(r"\d", under) for text, name, under in cells
+        )
+
+    def _may_be_a_header(self, row: _Seen, below: list[_Seen]) -> bool:
+        """It has labels where the rows below have figures, or it only adds names to the columns that lack one."""
+        below = [each for each in below if each.filled > 1]
+        over_figures = [
+            text
+            for at, text in enumerate(row.texts)
+            if (under := [each.texts[at] for each in below if at < len(each.texts) and each.texts[at]])
+            and all(map(_FIGURE.fullmatch, under))
+            and not _NO_VALUE.fullmatch(text)
+        ]
+        are_labels = all(re.match(r"[^\W\d]", text) and not text[-1].isdigit() for text in over_figures)
+        if over_figures and are_labels and len(over_figures) * len(below) >= 3:
+            return True
+        names_the_unnamed = any(text and not name for text, name in zip(row.texts, self._names, strict=False))
+        return names_the_unnamed and bool(below) and not row.texts[0] and all(each.texts[0] for each in below)
+
+    def _without_footers(self, rows: Iterable[_Seen]) -> Iterator[_Seen]:
+        last: _Seen | None = None  # The latest row of several cells.
+        lone: list[_Seen] = []  # The rows of one cell that follow it.
+        count, narrowest = 0, len(self._names)
+        for row in rows:
+            if row.filled == 1 and last and len(lone) < _MOST_FOOTNOTES:
+                lone.append(row)
+                continue
+            for earlier in [last, *lone] if last else []:
+                count, narrowest = count + 1, min(narrowest, earlier.filled)
+                yield earlier
+            last, lone = row, []
+        if last and count and _is_totals(last):
+            self._skip(last, "holds only totals")
+        elif last:
+            narrowest = min(narrowest, last.filled)
+            yield last
+        is_set_apart = False
+        for row in lone:
+            is_set_apart = is_set_apart or row.follows_a_gap
+            if row.line.is_banner:
+                self._skip(row, "is one cell that is merged across the table")
+                continue
+            reads_as_one = row.texts[0] and _FOOTNOTE.match(row.texts[0])
+            stands_out = row.texts[0] and (narrowest > 2 or (narrowest > 1 and is_set_apart))
+            if (reads_as_one or stands_out) and folded(self._names[0]) in self._lookup.wanted:
+                self._doubts.append((row, "a footnote"))
+            yield row
+
+
+def _is_qualtrics_ids(row: _Seen) -> bool:
+    return row.filled > 0 and all(re.match(r"""\{["']ImportId["']""", text) for text in row.texts if text)
+
+
+def _is_totals(row: _Seen) -> bool:
+    sums = (0 if isinstance(cell, ErrorValue) else cell for cell in row.line.cells or ())
     texts = list(filter(None, map(text_of, sums)))
     is_labelled = len(texts) > 1 and _TOTAL.fullmatch(texts[0]) is not None
     return is_labelled and not any(character.isalpha() for character in "".join(texts[1:]))
-
-
-def _records(header: Header, rows: Iterable[tuple[int, Cells | None]], too_wide: str) -> Iterator[Record]:
-    """Empty rows and repeats of the header are skipped. A column with no name is kept where it has a value."""
-    names = [name or f"column {number}" for number, name in enumerate(header.names, 1)]
-    unnamed = {name for name, given in zip(names, header.names, strict=True) if not given}
-    again = list(map(folded, header.names))
-    for line, cells in rows:
-        if line <= header.line:
-            continue
-        if cells is None:
-            yield Record({}, line, "its quotes are unbalanced. Write a quote inside quotes twice.")
-        elif any(map(text_of, cells)) and not _repeats(again, cells):
-            found = named(names, cells)
-            for name in unnamed:
-                if not text_of(found.get(name)):
-                    found.pop(name, None)
-            yield Record(found, line, too_wide if too_wide and any(map(text_of, cells[len(names) :])) else None)
-
-
-def _repeats(header: list[str], cells: Cells) -> bool:
-    """In a single column, that would only be a row that reads like the header."""
-    return len(header) > 1 and folded(cells[0]) == header[0] and list(map(folded, cells)) == header

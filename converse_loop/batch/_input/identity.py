@@ -8,12 +8,12 @@ from dataclasses import replace
 from ..._messages.json import digest
 from ..._messages.media import to_messages
 from ...errors import UsageError
+from .._cells import folded, text_of
 from .._row import Row
-from .cells import folded, text_of
 
 
-def identify(rows: Iterable[Row], shared_prompts: set[str]) -> Iterator[Row]:
-    """Number the rows, and give each its keys. The fingerprint of a prompt that comes again is added to the set."""
+def identify(rows: Iterable[Row]) -> Iterator[Row]:
+    """Number the rows, and give each its keys. Journals hold these keys, so how they are made must never change."""
     with closing(sqlite3.connect("", check_same_thread=False)) as seen:  # On disk, so that memory stays level.
         seen.execute("PRAGMA cache_size = -512")
         seen.execute("CREATE TABLE seen (name PRIMARY KEY, times, first) WITHOUT ROWID")
@@ -21,16 +21,13 @@ def identify(rows: Iterable[Row], shared_prompts: set[str]) -> Iterator[Row]:
         for number, given in enumerate(rows, 1):
             place = f"line {given.line}" if given.line else f"row {number}"
             fingerprint, problem = _fingerprint(given)
-            cells = _cells(given, fingerprint)
+            cells, copies = _cells(given, fingerprint), 1
             if given.id is None:
-                name, row_id = fingerprint, f"{mark}{number}"
-                cells = digest(cells, _count(seen, cells, place)[0])
+                name, row_id, copies = fingerprint, f"{mark}{number}", _count(seen, cells, place)[0]
             else:
                 name, row_id, mark = digest("id", str(given.id)), given.id, "#"
             times, first = _count(seen, name, place)
             is_duplicate = given.id is not None and times > 1
-            if given.id is None and times > 1:
-                shared_prompts.add(fingerprint)
             yield replace(
                 given,
                 id=row_id,
@@ -38,21 +35,11 @@ def identify(rows: Iterable[Row], shared_prompts: set[str]) -> Iterator[Row]:
                 number=number,
                 problem=f"duplicate id {given.id!r}, first used on {first}." if is_duplicate else problem,
                 is_duplicate=is_duplicate,
+                is_copy=copies > 1,
                 fingerprint=fingerprint,
                 key=digest(name, times, fingerprint),
-                cells_key=cells if given.id is None else digest(cells, 1),
+                cells_key=digest(cells, copies),
             )
-
-
-def marks_of(row: Row) -> list[str]:
-    """What may give a row away once its id has changed: a sheet drops an id's zeros, and people renumber rows."""
-    marks, row_id = [row.fingerprint], text_of(row.id) if row.has_id else ""
-    if row_id:
-        marks.append(digest("id", row_id.casefold().lstrip("0").removesuffix(".0")))
-    others = sorted(text for value in row.columns.values() if (text := text_of(value)) not in ("", row_id))
-    if others or row.files:
-        marks.append(digest("cells", others, [file.version for file in row.files]))
-    return marks
 
 
 def _fingerprint(row: Row) -> tuple[str, str | None]:

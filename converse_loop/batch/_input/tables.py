@@ -1,28 +1,33 @@
 """Records from Parquet files and data frames."""
 
-from collections.abc import Collection, Iterable, Iterator
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
 from ...errors import MissingExtra, UsageError
-from . import grid
-from .cells import Record, as_shown, folded, named
+from .._cells import as_shown, folded
+from .header import no_header
+from .records import Findings, Lookup, Record, distinct, named
 
 _CHUNK_ROWS = 1024
 
 
-def read_parquet(file: IO[bytes], source: str, wanted: Collection[str]) -> Iterator[Record]:
+def read_parquet(file: IO[bytes], lookup: Lookup, findings: Findings) -> Iterator[Record]:
     try:
         import pyarrow
         import pyarrow.parquet
     except ImportError as error:
         raise MissingExtra.named("tables") from error
+    findings.parquet = tempfile.TemporaryFile()  # noqa: SIM115
+    shutil.copyfileobj(file, findings.parquet)
     try:
         table = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
         names = [name for name in table.schema_arrow.names if not name.startswith("__index_level_")]
         chunks = table.iter_batches(_CHUNK_ROWS, use_threads=False)
-        yield from _records(source, names, _arrow_rows(chunk.select(names) for chunk in chunks), wanted)
+        yield from _records(names, _arrow_rows(chunk.select(names) for chunk in chunks), lookup, findings)
     except (pyarrow.ArrowException, OSError) as error:
-        raise UsageError(f"{source} is a Parquet file that cannot be read: {error}") from error
+        raise UsageError(f"{lookup.source} is a Parquet file that cannot be read: {error}") from error
 
 
 def is_frame(items: object) -> bool:
@@ -33,26 +38,26 @@ def is_frame(items: object) -> bool:
     )
 
 
-def read_frame(frame: Any, source: str, wanted: Collection[str]) -> Iterator[Record]:
+def read_frame(frame: Any, lookup: Lookup, findings: Findings) -> Iterator[Record]:
     """From pandas, polars or pyarrow."""
     kind = type(frame)  # On a pandas frame itself, any column is an attribute.
     if hasattr(kind, "itertuples"):
         if any(name is not None and name not in frame.columns for name in frame.index.names):
             frame = frame.reset_index(allow_duplicates=True)
-        return _records(source, frame.columns, _pandas_rows(frame), wanted)
+        return _records(frame.columns, _pandas_rows(frame), lookup, findings)
     if hasattr(kind, "to_batches"):
-        return _records(source, frame.column_names, _arrow_rows(frame.to_batches(_CHUNK_ROWS)), wanted)
-    return _read_polars(frame, source, wanted)
+        return _records(frame.column_names, _arrow_rows(frame.to_batches(_CHUNK_ROWS)), lookup, findings)
+    return _read_polars(frame, lookup, findings)
 
 
 # Widened as it is, a 32-bit 0.1 becomes 0.10000000149011612. So each library widens such a column by way of text.
 
 
-def _read_polars(frame: Any, source: str, wanted: Collection[str]) -> Iterator[Record]:
+def _read_polars(frame: Any, lookup: Lookup, findings: Findings) -> Iterator[Record]:
     import polars
 
     frame = frame.lazy().with_columns(polars.col(polars.Float32).cast(str).cast(polars.Float64)).collect()
-    return _records(source, frame.columns, frame.iter_rows(), wanted)
+    return _records(frame.columns, frame.iter_rows(), lookup, findings)
 
 
 def _pandas_rows(frame: Any) -> Iterator[tuple[Any, ...]]:
@@ -72,10 +77,13 @@ def _arrow_rows(chunks: Iterable[Any]) -> Iterator[tuple[Any, ...]]:
 
 
 def _records(
-    source: str, columns: Iterable[Any], rows: Iterable[tuple[Any, ...]], wanted: Collection[str]
+    columns: Iterable[Any], rows: Iterable[tuple[Any, ...]], lookup: Lookup, findings: Findings
 ) -> Iterator[Record]:
     names = list(map(str, columns))
-    if not set(map(folded, names)).issuperset(wanted):
-        raise grid.no_header(source, [names], wanted)
+    if not set(map(folded, names)).issuperset(lookup.wanted):
+        raise no_header([(1, names)], lookup)
+    keys = distinct(names)
+    findings.headings |= {key: name for key, name in zip(keys, names, strict=True) if key != name}
     for row in rows:
-        yield Record(named(names, map(as_shown, row)))
+        cells = list(map(as_shown, row))
+        yield Record(named(names, cells), as_written=named(keys, cells) if findings.headings else None)

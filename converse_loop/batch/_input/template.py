@@ -3,18 +3,19 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from functools import partial
 from typing import Any
 
 from ...errors import UsageError
 from .. import _s3
 from .._attachments import Attachment
+from .._cells import folded, text_of
 from .._row import Row
-from .cells import Record, folded, joined, text_of
+from .._steps import latest, why_unanswered
+from .records import Record, joined
 
 _PIECE = re.compile(r"(?P<brace>\{\{|\}\})|\{(?P<column>[^{}]+)\}|(?P<stray>[{}])")
 _MISSING: Any = object()
-_folded = lru_cache(4096)(folded)
 
 
 class RowTemplate:
@@ -36,19 +37,27 @@ class RowTemplate:
         self.is_plain = text is None and not attach
         self.wanted = {folded(name) for name in (*self._fields, *attach, id_column) if name is not None}
         """The folded names of the columns that a table must have."""
+        self._uses = tuple(sorted(set(map(folded, self._fields))))
 
     def row(self, record: Record) -> Row:
-        row_id = None
+        row_id, row = None, partial(Row, line=record.line, columns=record.cells, as_written=record.as_written)
         try:
             row_id = self.id_of(record.cells) if record.cells else None
             if record.problem:
                 raise UsageError(record.problem)
             if record.is_json and self.is_plain and not isinstance(_required(record.cells, "prompt"), str | None):
                 raise UsageError("the prompt must be text.")
+            if (unanswered := why_unanswered(record.cells)) and self._needs_the_answer(record.cells):
+                raise UsageError(unanswered)
             files = self._files(record.cells)
-            return Row(row_id, self._prompt(record.cells, bool(files)), record.line, record.cells, files)
+            return row(row_id, self._prompt(record.cells, bool(files)), files=files, uses=self._uses)
         except (UsageError, OSError) as error:
-            return Row(row_id, line=record.line, columns=record.cells, problem=str(error))
+            return row(row_id, problem=str(error))
+
+    def _needs_the_answer(self, cells: Mapping[str, Any]) -> bool:
+        """In an earlier batch's output, a row with no answer has half a text at most, and nothing in its fields."""
+        values = (_cell(cells, name) for name in self._fields)
+        return latest("text", cells) in self._uses or any(each is _MISSING or not text_of(each) for each in values)
 
     def id_of(self, cells: Mapping[str, Any]) -> Any:
         value = _required(cells, self.id_column) if self.id_column else _cell(cells, "id")
@@ -89,7 +98,7 @@ class RowTemplate:
 def _cell(cells: Mapping[str, Any], name: str) -> Any:
     if name in cells:
         return cells[name]
-    found = [value for column, value in cells.items() if _folded(column) == _folded(name)]
+    found = [value for column, value in cells.items() if folded(column) == folded(name)]
     if len(found) > 1:
         return joined(found)
     return found[0] if found else _MISSING

@@ -5,18 +5,21 @@ import io
 import json
 import re
 from collections import deque
-from collections.abc import Collection, Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import chain, islice
 from typing import IO, Any, TypeAlias
 
 from ...errors import UsageError
+from .._cells import folded
+from .._steps import is_an_output, unguarded
 from . import grid
-from .cells import Record, folded
+from .header import Header, check_title, find_header, no_header, rows_to_search
+from .records import Findings, Lookup, Record, without_rows
 
 Lines: TypeAlias = Iterator[tuple[int, str]]
 
-MAX_ROW_CHARS = 10_000_000
+MAX_ROW_CHARS, MAX_ARRAY_BYTES = 10_000_000, 100_000_000
 _UNDECODED = re.compile("[\udc80-\udcff]")  # What `surrogateescape` makes of bytes that an encoding does not have.
 _NO_DELIMITER = "\x1f"
 _DELIMITERS = (_NO_DELIMITER, ",", ";", "\t", "|")
@@ -25,31 +28,31 @@ _TABLES = (".csv", ".tsv", ".tab", ".xls", ".xlsx", ".xlsm", ".xlsb", ".ods", ".
 _JSON_LINES = (".jsonl", ".ndjson")
 _FENCE = re.compile(r"```\w*\s*")
 _ONE_OBJECT = re.compile(r'\{\s*".*\}$')
+_NOT_SPACE = re.compile(r"[^ \t\r\n]")
 _ARRAY_START = re.compile(r'\[\s*(\{\s*(".*)?|".*"\s*\])?$')
 
 
-def read_text(
-    file: IO[bytes], source: str, suffix: str, encoding: str, wanted: Collection[str], notes: list[str]
-) -> Iterator[Record]:
-    """`wanted` are the folded names of the columns that rows need."""
-    lines = _lines(file, source, encoding)
+def read_text(file: IO[bytes], suffix: str, encoding: str, lookup: Lookup, findings: Findings) -> Iterator[Record]:
+    lines = _lines(file, lookup.source, encoding)
     if suffix == ".json":
         lines = ((line, "\n" if _is_comment(text) else text) for line, text in lines)
-    head = list(islice(lines, grid.HEADER_WITHIN))
+    head = list(islice(lines, rows_to_search(lookup)))
     if head and _FENCE.fullmatch(head[0][1]):
         lines = _unfenced(chain(head, lines))
-        head = list(islice(lines, grid.HEADER_WITHIN))
+        head = list(islice(lines, rows_to_search(lookup)))
     lines = chain(head, lines)
     first = next((text.strip() for _, text in head if text.strip()), "")
     if suffix in _TABLES:
-        return _table(source, head, lines, wanted, notes)
+        return _table(head, lines, lookup, findings)
     if first == "{" or _ARRAY_START.match(first) or (suffix == ".json" and first.startswith("[")):
-        return _json_document(source, "".join(text for _, text in lines))
+        return _json_array(without_rows(lookup).source, lines)
     if suffix in (*_JSON_LINES, ".json") or _ONE_OBJECT.match(first):
+        without_rows(lookup)
         return _json_lines(lines)
-    if set(wanted) != {"prompt"} or _begins_with_header(head, first):
-        return _table(source, head, lines, wanted, notes)
-    return (Record({"prompt": text.strip()}, line) for line, text in lines if text.strip())
+    if set(lookup.wanted) != {"prompt"} or lookup.header_row or _begins_with_header(head, first, lookup):
+        return _table(head, lines, lookup, findings)
+    kept = ((line, text) for line, text in lines if not any(line in some for some in lookup.skip_rows or ()))
+    return (Record({"prompt": text.strip()}, line) for line, text in kept if text.strip())
 
 
 def _lines(file: IO[bytes], source: str, encoding: str) -> Lines:
@@ -59,7 +62,9 @@ def _lines(file: IO[bytes], source: str, encoding: str) -> Lines:
             if len(text) > MAX_ROW_CHARS and not (line == 1 and text.startswith("[")):
                 raise UsageError(f"{source}, line {line}: more than {MAX_ROW_CHARS:,} characters.")
             if len(text) > MAX_ROW_CHARS:  # A JSON array is often one line.
-                text += reader.readline()
+                text += reader.readline(MAX_ARRAY_BYTES - MAX_ROW_CHARS)
+                if len(text) > MAX_ARRAY_BYTES:
+                    raise _too_long(source)
             if not text.isascii() and _UNDECODED.search(text):
                 raise UsageError(
                     f"{source}, line {line}: this is not {encoding.removesuffix('-sig').upper()} text. Save the file "
@@ -88,14 +93,48 @@ def _is_comment(text: str) -> bool:
     return text.lstrip().startswith(("//", "#"))
 
 
-def _json_document(source: str, text: str) -> Iterator[Record]:
+def _too_long(source: str) -> UsageError:
+    return UsageError(
+        f"{source} is JSON of more than {MAX_ARRAY_BYTES:,} bytes. Give it as JSON Lines, which can be of any length."
+    )
+
+
+def _whole(source: str, lines: Lines) -> str:
+    whole = bytearray()
+    for _, text in lines:
+        whole += text.encode()
+        if len(whole) > MAX_ARRAY_BYTES:
+            raise _too_long(source)
+    return whole.decode()
+
+
+def _json_array(source: str, lines: Lines) -> Iterator[Record]:
+    """One row at a time, since as Python's objects the whole array could take thirty times its size."""
+    text = _whole(source, lines)
+
+    def after_space(position: int) -> int:
+        found = _NOT_SPACE.search(text, position)
+        return found.start() if found else len(text)
+
     try:
-        items = _parse(text)
+        if text[(position := after_space(0))] != "[":
+            _decoder.decode(text[:MAX_ROW_CHARS])
+            raise UsageError(f"{source} is one JSON object. Give an array of rows, or JSON Lines: one on each line.")
+        position = after_space(position + 1)
+        while not text.startswith("]", position):
+            item, end = _decoder.raw_decode(text, position)
+            if end - position > MAX_ROW_CHARS:
+                raise UsageError(f"{source} has a row of more than {MAX_ROW_CHARS:,} characters.")
+            yield _json_record(item, None)
+            if not text.startswith((",", "]"), position := after_space(end)):
+                raise json.JSONDecodeError("Expecting ',' or ']'", text, position)
+            position = after_space(position + 1) if text[position] == "," else position
+        if (position := after_space(position + 1)) < len(text):
+            raise json.JSONDecodeError("Extra data", text, position)
+    except UsageError:
+        raise
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{source} is neither one JSON array nor JSON Lines: {error}.") from error
-    if not isinstance(items, list):
-        raise UsageError(f"{source} is one JSON object. Give an array of rows, or JSON Lines: one on each line.")
-    return (_json_record(item, None) for item in items)
 
 
 def _json_lines(lines: Lines) -> Iterator[Record]:
@@ -103,48 +142,50 @@ def _json_lines(lines: Lines) -> Iterator[Record]:
         if not text.strip() or _is_comment(text):
             continue
         try:
-            yield _json_record(_parse(text), line)
+            yield _json_record(_decoder.decode(text), line)
         except (ValueError, RecursionError) as error:
             yield Record({}, line, f"it is not JSON ({getattr(error, 'msg', 'too large or too deep')}).")
 
 
-_parse = json.JSONDecoder(parse_constant=lambda _: None).decode
+_decoder = json.JSONDecoder(parse_constant=lambda _: None)
 
 
 def _json_record(value: Any, line: int | None) -> Record:
     return Record(value if isinstance(value, dict) else {"prompt": value}, line, is_json=True)
 
 
-def _begins_with_header(head: list[tuple[int, str]], first: str) -> bool:
+def _begins_with_header(head: list[tuple[int, str]], first: str, lookup: Lookup) -> bool:
     """In plain text a header must be unmistakable, or the prompts above it would be dropped as a title."""
-    if not (found := _find_header(head, {"prompt"})):
+    if not (found := _find_header(head, lookup)):
         return False
     delimiter = found[1]
     return delimiter == "\t" or folded(first.split(delimiter)[0].strip('"')) in ("id", "prompt")
 
 
-def _table(
-    source: str, head: list[tuple[int, str]], lines: Lines, wanted: Collection[str], notes: list[str]
-) -> Iterator[Record]:
-    if not (found := _find_header(head, wanted)):
+def _table(head: list[tuple[int, str]], lines: Lines, lookup: Lookup, findings: Findings) -> Iterator[Record]:
+    if not (found := _find_header(head, lookup)):
         delimiter = max(_DELIMITERS, key="".join(text for _, text in head).count)
-        raise grid.no_header(source, (cells or () for _, cells in _split(iter(head), delimiter)), wanted)
+        raise no_header((line[:2] for line in _split(iter(head), delimiter)), lookup)
     header, delimiter = found
-    grid.check_title(source, header, wanted, notes)
+    check_title(header, lookup, findings)
+    rows: Iterable[grid.Line] = _split(islice(lines, header.line - 1, None), delimiter)
+    if is_an_output(header.names):
+        header = header._replace(names=list(map(unguarded, header.names)))
+        rows = (grid.Line(row.number, row.cells and list(map(unguarded, row.cells))) for row in rows)
     too_wide = f"it has more cells than the header. Quote any that hold {delimiter!r}."
-    return grid.records(header, _split(islice(lines, header.line - 1, None), delimiter), notes, too_wide)
+    return grid.records(header, rows, lookup, findings, too_wide)
 
 
-def _find_header(head: list[tuple[int, str]], wanted: Collection[str]) -> tuple[grid.Header, str] | None:
+def _find_header(head: list[tuple[int, str]], lookup: Lookup) -> tuple[Header, str] | None:
     """The header, and the delimiter that gives it."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARS))
-    headers = ((grid.find_header(_split(iter(head), each), wanted), each) for each in _DELIMITERS)
+    headers = ((find_header((line[:2] for line in _split(iter(head), each)), lookup), each) for each in _DELIMITERS)
     found = [(header, delimiter) for header, delimiter in headers if header]
     return max(found, key=lambda pair: pair[0].rank, default=None)
 
 
-def _split(lines: Lines, delimiter: str) -> Iterator[tuple[int, list[str] | None]]:
-    """Each record with its first line. A stray quote spoils only that line, and not the rows that it would swallow."""
+def _split(lines: Lines, delimiter: str) -> Iterator[grid.Line]:
+    """Each record. A stray quote spoils only its line, and not the rows that it would swallow."""
     again: deque[tuple[int, str]] = deque()
     taken: list[tuple[int, str]] = []
 
@@ -162,6 +203,18 @@ def _split(lines: Lines, delimiter: str) -> Iterator[tuple[int, list[str] | None
             return
         except csv.Error:
             again.extendleft(reversed(taken[1:]))
-            yield taken[0][0], None
+            number, text = taken[0]
+            # Most programs write TSV with no quoting, so a quote there that quotes nothing is only text.
+            yield grid.Line(number, text.rstrip("\n").split("\t") if delimiter == "\t" else None)
         else:
-            yield taken[0][0], cells
+            yield grid.Line(taken[0][0], cells, _with_spaces(cells, [text for _, text in taken], delimiter))
+
+
+def _with_spaces(cells: list[str], lines: list[str], delimiter: str) -> list[str] | None:
+    """The cells with the spaces that they begin with. A space before a cell's opening quote is no part of the cell."""
+    if not any(text.startswith(" ") or f"{delimiter} " in text for text in lines):
+        return None
+    spaced = next(csv.reader(lines, delimiter=delimiter))
+    if spaced == cells or len(spaced) != len(cells):
+        return None
+    return [whole if whole.lstrip(" ") == cell else cell for whole, cell in zip(spaced, cells, strict=True)]

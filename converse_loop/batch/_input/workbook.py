@@ -1,10 +1,11 @@
 """Records from a workbook. Importing this needs the extra `tables`."""
 
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import chain, islice, repeat
-from typing import IO, Any, cast
+from typing import IO, Any, NamedTuple, cast
 from xml.etree.ElementTree import ParseError
-from zipfile import BadZipFile
+from zipfile import BadZipFile, ZipFile
 
 from ...errors import MissingExtra, UsageError
 
@@ -14,29 +15,53 @@ try:
 except ImportError as error:
     raise MissingExtra.named("tables") from error
 
-from . import formulas, grid
-from .cells import ErrorValue, Record, as_shown, folded
+from .._cells import as_shown, folded
+from . import extent, formulas, grid
+from .header import Header, check_title, find_header, no_header, rows_to_search
+from .merged import Merges
+from .records import ErrorValue, Findings, Lookup, Record
 
+MAX_BYTES = 500_000_000
+"""Of a workbook, once it is unpacked."""
+# An encrypted xlsx is wrapped in a stream of this name. In an xls, the record FilePass follows the first record.
+_ENCRYPTED = re.compile(
+    re.escape("EncryptedPackage".encode("utf-16-le")) + rb"|\x09\x08\x10\0\0\x06\x05\0.{12}(\x86\0\0\0)?\x2f\0", re.S
+)
+_MANIFEST, _CONTENT = "META-INF/manifest.xml", "content.xml"
 _UNCALCULATED = "#UNCALCULATED"
 _CALCULATE = (
     "Open the workbook in Excel or LibreOffice, recalculate it and save it, or write values in place of formulas."
 )
 
 
-def read_workbook(
-    file: IO[bytes], source: str, sheet: str | None, wanted: Collection[str], notes: list[str]
-) -> Iterator[Record]:
+class _Sheet(NamedTuple):
+    cells: calamine.CalamineSheet
+    merges: Merges
+
+
+def read_workbook(file: IO[bytes], sheet: str | None, lookup: Lookup, findings: Findings) -> Iterator[Record]:
     """The sheet of that name, or else the only visible one that has the wanted columns."""
+    source = lookup.source
     try:
-        chosen, header = _choose(_sheets(file, source, sheet), source, wanted, notes)
-        uncalculated = formulas.uncalculated(file, chosen.name)
-    except (calamine.CalamineError, BadZipFile, ParseError, KeyError) as error:
+        chosen, header = _choose(_sheets(file, source, sheet), lookup, findings)
+        uncalculated = formulas.uncalculated(file, chosen.cells.name)
+    except (calamine.CalamineError, BadZipFile, ParseError, KeyError, ValueError) as error:
+        if isinstance(error, UsageError):
+            raise
         raise UsageError(f"{source} is an Office or zip file, but no workbook that can be read: {error}.") from error
-    records = grid.records(header, _rows(chosen, uncalculated, fill_from=header.line), notes)
-    return _checked(records, f"{source}, sheet {chosen.name!r}", {*wanted, "id"}, notes)
+    lines = chosen.merges.applied(_lines(chosen.cells, uncalculated), header.line)
+    records = grid.records(header, lines, lookup, findings)
+    return _checked(records, f"{source}, sheet {chosen.cells.name!r}", {*lookup.wanted, "id"}, findings.notes)
 
 
-def _sheets(file: IO[bytes], source: str, name: str | None) -> list[calamine.CalamineSheet]:
+def _sheets(file: IO[bytes], source: str, name: str | None) -> list[_Sheet]:
+    archive = _archive(file, source)
+    parts = archive.namelist() if archive else []
+    is_ods = _CONTENT in parts
+    extents = dict(extent.of_ods(archive.open(_CONTENT))) if archive and is_ods else {}
+    for each, found in extents.items():  # calamine reads every sheet of this format as it opens the file.
+        found.check(f"{source}, sheet {each!r},")
+    file.seek(0)
     book = calamine.CalamineWorkbook.from_filelike(file)
     if name is not None and name not in book.sheet_names:
         raise UsageError(f"{source} has no sheet {name!r}. It has {', '.join(map(repr, book.sheet_names))}.")
@@ -45,48 +70,71 @@ def _sheets(file: IO[bytes], source: str, name: str | None) -> list[calamine.Cal
         for each in book.sheets_metadata
         if each.typ == calamine.SheetTypeEnum.WorkSheet and each.visible == calamine.SheetVisibleEnum.Visible
     ]
-    return [book.get_sheet_by_name(each, load_merged_cells=True) for each in ([name] if name else visible)]
+    for part in parts:
+        if archive and re.fullmatch(r"xl/worksheets/[^/]+\.bin", part):
+            extent.of_xlsb(archive.open(part)).check(f"A sheet of {source}")
+    sheets = []
+    for each in [name] if name else visible:
+        if archive and formulas.BOOK in parts:
+            extent.of_xlsx(archive.open(formulas.path_of(each, archive))).check(f"{source}, sheet {each!r},")
+        cells = book.get_sheet_by_name(each, load_merged_cells=not is_ods)
+        merges = extents[each].merges if is_ods else cells.merged_cell_ranges
+        sheets.append(_Sheet(cells, Merges(merges, (cells.start or (0, 0))[1])))
+    return sheets
 
 
-def _choose(
-    sheets: list[calamine.CalamineSheet], source: str, wanted: Collection[str], notes: list[str]
-) -> tuple[calamine.CalamineSheet, grid.Header]:
-    heads = [list(islice(_rows(each, {}), (each.start or (0,))[0] + grid.HEADER_WITHIN)) for each in sheets]
-    headers = [grid.find_header(head, wanted) for head in heads]
+def _archive(file: IO[bytes], source: str) -> ZipFile | None:
+    """None for an xls, which is no zip file. This raises for a workbook that is too large or encrypted."""
+    archive = ZipFile(file) if file.read(2) == b"PK" else None
+    size = sum(part.file_size for part in archive.infolist()) if archive else file.seek(0, 2)
+    if size > MAX_BYTES:
+        raise UsageError(f"{source} unpacks to {size:,} bytes, and a workbook may have {MAX_BYTES:,}. Save it as CSV.")
+    if archive:
+        is_locked = any(part.flag_bits & 1 for part in archive.infolist())
+        is_locked = is_locked or (_MANIFEST in archive.namelist() and b"encryption-data" in archive.read(_MANIFEST))
+    else:
+        file.seek(0)
+        is_locked = _ENCRYPTED.search(file.read()) is not None
+    if is_locked:
+        raise UsageError(f"{source} is encrypted. Open it with its password, and save a copy that has none.")
+    return archive
+
+
+def _choose(sheets: list[_Sheet], lookup: Lookup, findings: Findings) -> tuple[_Sheet, Header]:
+    heads = [_head(each, lookup) for each in sheets]
+    headers = [_header(head, lookup) for head in heads]
     found = [(each, header) for each, header in zip(sheets, headers, strict=True) if header]
     if not found:
-        raise grid.no_header(source, (cells for head in heads for _, cells in head), wanted)
+        raise no_header(((first, names) for head in heads for first, _, names in head), lookup)
     if len(found) > 1:
-        names = ", ".join(repr(each.name) for each, _ in found)
-        raise UsageError(f"{source} has these columns in several sheets: {names}. Choose one with --sheet.")
+        names = ", ".join(repr(each.cells.name) for each, _ in found)
+        raise UsageError(f"{lookup.source} has these columns in several sheets: {names}. Choose one with --sheet.")
     chosen, header = found[0]
     if len(sheets) > 1:
-        notes.append(f"The rows are those of the sheet {chosen.name!r}. For another, pass --sheet.")
-    grid.check_title(source, header, wanted, notes)
+        findings.notes.append(f"The rows are those of the sheet {chosen.cells.name!r}. For another, pass --sheet.")
+    check_title(header, lookup, findings)
     return chosen, header
 
 
-def _rows(
-    sheet: calamine.CalamineSheet, uncalculated: Mapping[int, list[int]], fill_from: float = float("inf")
-) -> Iterator[tuple[int, list[Any]]]:
-    """Each row with its number. Below the row `fill_from`, a cell that is merged down counts for each of its rows."""
-    try:
-        merged = sheet.merged_cell_ranges
-    except calamine.CalamineError:  # OpenDocument.
-        merged = []
+def _head(sheet: _Sheet, lookup: Lookup) -> list[tuple[int, int, list[str]]]:
+    """Each row that may be the header, or the rows that are merged into one: the first, the last and the names."""
+    lines = list(islice(_lines(sheet.cells, {}), (sheet.cells.start or (0,))[0] + rows_to_search(lookup)))
+    return list(sheet.merges.headers(lines[(lookup.header_row or 1) - 1 :]))
+
+
+def _header(head: list[tuple[int, int, list[str]]], lookup: Lookup) -> Header | None:
+    if not (header := find_header(((first, names) for first, _, names in head), lookup)):
+        return None
+    last = next(last for first, last, _ in head if first == header.line)
+    return header._replace(line=last, above=[names for first, _, names in head if first < header.line and any(names)])
+
+
+def _lines(sheet: calamine.CalamineSheet, uncalculated: Mapping[int, list[int]]) -> Iterator[grid.Line]:
     left, rows = (sheet.start or (0, 0))[1], cast("Iterator[list[Any]]", sheet.iter_rows(preserve_errors=True))
     only_formulas = repeat([""] * sheet.width, max(uncalculated, default=0) - (sheet.end or (0,))[0])
-    bottoms = {first: last[0] for first, last in merged if fill_from <= first[0] < last[0]}
-    spans: dict[int, tuple[int, Any]] = {}  # By column: the last row of the latest merged cell, and its value.
     for number, row in enumerate(chain(rows, only_formulas)):
         stale = set(uncalculated.get(number, ()))
-        cells = [_value(cell, number, column, column in stale) for column, cell in enumerate(row, left)]
-        for column, cell in enumerate(cells if bottoms and any(cell != "" for cell in cells) else ()):
-            if bottom := bottoms.get((number, left + column)):
-                spans[column] = (bottom, cell)
-            if column in spans and number <= spans[column][0]:
-                cells[column] = spans[column][1]
-        yield number + 1, cells
+        yield grid.Line(number + 1, [_value(cell, number, at, at in stale) for at, cell in enumerate(row, left)])
 
 
 def _value(cell: Any, row: int, column: int, is_uncalculated: bool) -> Any:
@@ -117,4 +165,4 @@ def _checked(records: Iterable[Record], sheet: str, used: Collection[str], notes
         if errors and all(cell in ("", None, _UNCALCULATED) for cell in record.cells.values()):
             continue  # A formula that was filled down past the data.
         texts = {name: str(cell) for name, cell in errors.items()}
-        yield Record({**record.cells, **texts}, record.line, problem) if errors else record
+        yield record._replace(cells={**record.cells, **texts}, problem=problem) if errors else record

@@ -13,26 +13,26 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO, Any, Self
 
+from ..._access import ModelTurn, first_calls
 from ..._aws.clients import SharedClient, code_of
 from ..._loop import Loop
 from ..._messages import usage as _usage
 from ..._result import Result
-from ..._run.model import ModelTurn
 from ...errors import BatchStopped, UsageError
 from .. import _notes, _s3
-from .._journal import Journal, JournalReader
+from .._journal import Journal
 from .._ledger import Ledger
 from .._notes import Note, read_note
 from .._row import Row
-from .options import Job
-from .records import JobRecords
+from .options import TIER, BedrockJob
 
+TIMEOUT_HOURS = 168  # The longest that Bedrock allows.
 MIN_RECORDS, MAX_RECORDS, MAX_BYTES = 100, 100_000, 10**9
 FIRST_POLL, LONGEST_POLL = 0.25, 60.0
 _NOTES_A_WRITE = 1000
 _JOBS, _TICKET = "jobs", "job"
-_OPEN, _COLLECTED, _FAILED = "open", "collected", "failed"
-_FINISHED, _ABANDONED = ("Completed", "PartiallyCompleted"), ("Failed", "Expired", "Stopped")
+_OPEN, _COLLECTED, _FAILED, _TIMED_OUT = "open", "collected", "failed", "timed out"
+_COMPLETED, _OUT_OF_TIME, _ABANDONED = "Completed", "PartiallyCompleted", ("Failed", "Expired", "Stopped")
 
 
 @dataclass
@@ -44,40 +44,50 @@ class _Draft:
     count: int = 0
 
 
-class Jobs:
+class BedrockJobs:
     """With no `job`, it only finishes those that the journal has, which are paid for already."""
 
-    def __init__(self, loop: Loop[Any], journal: Journal, job: Job | None, say: Callable[[str], None]) -> None:
+    def __init__(self, loop: Loop[Any], journal: Journal, job: BedrockJob | None, say: Callable[[str], None]) -> None:
         self._journal, self._job, self._say = journal, job, say
-        self._records = JobRecords(loop)
-        self._jobs = _jobs_in(journal)
+        self._calls = first_calls(loop)
+        self._jobs = {name: _notes.decode(record) for name, record in journal.read(_JOBS, "").items()}
         self._unsaved: dict[_notes.Address, Note] = {}
         # Of the replies that this run has collected.
         self.charges: list[_usage.Charge] = []
         self.tokens = 0
 
     @classmethod
-    def of(cls, loop: Loop[Any], journal: Journal, job: Job | None, say: Callable[[str], None]) -> Self | None:
+    def of(cls, loop: Loop[Any], journal: Journal, job: BedrockJob | None, say: Callable[[str], None]) -> Self | None:
         return cls(loop, journal, job, say) if job or journal.read(_JOBS, "") else None
 
-    def run(self, ledger: Ledger, rows: Iterable[Row]) -> None:
-        """Return once every job that these rows need has been collected."""
-        earlier: set[str] = set()
+    def run(self, ledger: Ledger, rows: Callable[[], Iterable[Row]]) -> None:
+        """Return once every job that these rows need has been collected. One that ran out of time gets a successor."""
         try:
-            names = list(self._store_jobs(self._unsubmitted(ledger, rows, earlier)))
-            for name, job in self._jobs.items():
-                if job["state"] == _OPEN and job["arn"] and name not in (*earlier, *names):
-                    self._say(f"No row needs the earlier job {name} now. If it still runs, stop it: {_stop(job)}")
-            self._finish([self._find(self._jobs[name]) for name in sorted(earlier)] + [self._jobs[n] for n in names])
+            while any(job["state"] == _TIMED_OUT for job in self._round(ledger, rows())):
+                if not self._job:
+                    raise BatchStopped(
+                        "A job ran out of time. Pass --job to submit the rest, or run this again for the full price."
+                    )
         except KeyboardInterrupt:
             for job in self._jobs.values():
                 if job["state"] == _OPEN and job["arn"]:
                     self._say(f"The job {job['name']} is still running. To stop it: {_stop(job)}")
             raise
 
+    def _round(self, ledger: Ledger, rows: Iterable[Row]) -> list[Note]:
+        """Submit what is not under way, and give the jobs once they have ended."""
+        earlier: set[str] = set()
+        names = list(self._store_jobs(self._unsubmitted(ledger, rows, earlier)))
+        for name, job in self._jobs.items():
+            if job["state"] == _OPEN and job["arn"] and name not in (*earlier, *names):
+                self._say(f"No row needs the earlier job {name} now. If it still runs, stop it: {_stop(job)}")
+        jobs = [self._find(self._jobs[name]) for name in sorted(earlier)] + [self._jobs[name] for name in names]
+        self._finish(jobs)
+        return jobs
+
     def first_turn(self, session: str) -> ModelTurn | None:
         output = self._output(session)
-        return None if output is None else self._records.turn(output)
+        return None if output is None else self._calls.turn(output, TIER)
 
     def gave_all_of(self, session: str, result: Result[Any]) -> bool:
         output = self._output(session)
@@ -98,7 +108,7 @@ class Jobs:
             job = self._jobs.get(read_note(self._journal, (session, _TICKET)).get("job", ""))
             if job and job["state"] == _OPEN:
                 open_jobs.add(job["name"])
-            needs_one = not job or (job["state"] == _FAILED and self._output(session) is None)
+            needs_one = not job or (job["state"] in (_FAILED, _TIMED_OUT) and self._output(session) is None)
             if not (self._job and needs_one):
                 continue
             if body := self._body(row):
@@ -112,7 +122,7 @@ class Jobs:
     def _body(self, row: Row) -> bytes | None:
         """A row that cannot be sent is left to fail on demand, where it is told why."""
         with suppress(Exception):
-            return self._records.body(row.content())
+            return self._calls.body(row.content())
         return None
 
     def _store_jobs(self, requests: Iterable[tuple[str, bytes]]) -> Iterator[str]:
@@ -136,9 +146,8 @@ class Jobs:
             assert self._job
             folder = f"{self._job.prefix}/{draft.name}"
             _s3.upload(draft.file, f"{folder}/input.jsonl")
-            target = self._records.target
             job = {"name": draft.name, "folder": folder, "role": self._job.role, "count": draft.count, "arn": None}
-            self._save(job, model=target.model, region=target.connection.client.meta.region_name, state=_OPEN)
+            self._save(job, model=self._calls.model, region=self._calls.region, state=_OPEN)
             yield draft.name
         elif draft.count:
             self._say(f"A job takes at least {MIN_RECORDS} rows, so {draft.count:,} will run on demand.")
@@ -158,9 +167,9 @@ class Jobs:
     def _find(self, job: Note) -> Note:
         """An earlier run may have created it and not heard back. Bedrock does not say how long it knows a token."""
         if not job["arn"]:
-            listed = _bedrock(job).list_model_invocation_jobs(nameContains=job["name"])
-            for found in listed.get("invocationJobSummaries", ()):
-                self._save(job, arn=found["jobArn"])
+            for page in _bedrock(job).get_paginator("list_model_invocation_jobs").paginate(nameContains=job["name"]):
+                for found in page.get("invocationJobSummaries", ()):
+                    self._save(job, arn=found["jobArn"])
         return job
 
     def _create(self, job: Note, *, others_run: bool) -> None:
@@ -171,6 +180,7 @@ class Jobs:
                 roleArn=self._job.role if self._job else job["role"],
                 modelId=job["model"],
                 modelInvocationType="Converse",
+                timeoutDurationInHours=TIMEOUT_HOURS,
                 inputDataConfig={"s3InputDataConfig": {"s3Uri": f"{job['folder']}/input.jsonl"}},
                 outputDataConfig={"s3OutputDataConfig": {"s3Uri": f"{job['folder']}/output/"}},
             )
@@ -206,7 +216,7 @@ class Jobs:
         """Collect the job if it has ended. This gives why it failed, if it did."""
         found = _bedrock(job).get_model_invocation_job(jobIdentifier=job["arn"])
         status, name = found["status"], job["name"]
-        if status not in (*_FINISHED, *_ABANDONED):
+        if status not in (_COMPLETED, _OUT_OF_TIME, *_ABANDONED):
             news = f"The job {name} is {status}: {found.get('processedRecordCount', 0):,} of {job['count']:,} rows."
             if told.get(name) != news:
                 told[name] = news
@@ -219,6 +229,10 @@ class Jobs:
             return [
                 f"The job {name} ended as {status}, with {answered:,} of {job['count']:,} rows: {reason.rstrip('.')}."
             ]
+        if status == _OUT_OF_TIME:
+            self._save(job, state=_TIMED_OUT)
+            self._say(f"The job {name} ran out of time, with {answered:,} of {job['count']:,} rows answered.")
+            return []
         self._save(job, state=_COLLECTED)
         rest = f" The other {job['count'] - answered:,} will run on demand." if answered < job["count"] else ""
         self._say(f"The job {name} answered {answered:,} of {job['count']:,} rows.{rest}")
@@ -232,7 +246,7 @@ class Jobs:
                 record = json.loads(line)
                 if "error" in record:
                     an_error = str(record["error"]["errorMessage"])
-                turn = self._records.turn(record["modelOutput"])
+                turn = self._calls.turn(record["modelOutput"], TIER)
                 address = (f"job/{job['name']}", str(record["recordId"]))
                 self._unsaved[address] = {"output": record["modelOutput"]}
                 _usage.add_charge(self.charges, turn.charge)
@@ -240,22 +254,6 @@ class Jobs:
                 answered += 1
             self._flush_if_many()
         return answered, an_error
-
-
-def refuse_if_submitted(ledger: Ledger, rows: Iterable[Row], journals: Iterable[JournalReader]) -> None:
-    """Raise if the journal of another output has a job for one of these rows that it has yet to collect."""
-    for journal in journals:
-        open_jobs = {name for name, job in _jobs_in(journal).items() if job["state"] == _OPEN}
-        for row in rows if open_jobs else ():
-            if (name := read_note(journal, (ledger.wanted(row), _TICKET)).get("job")) in open_jobs:
-                raise UsageError(
-                    f"These rows were submitted already, as the job {name}. To collect it into this output, pass "
-                    f"--journal {journal.path}. To pay for them again, pass --rerun."
-                )
-
-
-def _jobs_in(journal: JournalReader) -> dict[str, Note]:
-    return {name: _notes.decode(record) for name, record in journal.read(_JOBS, "").items()}
 
 
 def _output_lines(job: Note) -> Iterator[bytes]:

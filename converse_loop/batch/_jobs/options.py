@@ -3,20 +3,23 @@
 import re
 from typing import Any, NamedTuple
 
-from ..._loop import Loop, setup_of
+from ..._access import first_calls, traits
+from ..._loop import Loop
 from ...errors import UsageError
 from .._quota import Allowance
-from .records import JobRecords
+
+TIER = "batch"
+"""What a job's replies are charged as."""
 
 
-class Job(NamedTuple):
+class BedrockJob(NamedTuple):
     """Where jobs keep their files, and the role as which Bedrock reads and writes them."""
 
     prefix: str
     role: str
 
     @classmethod
-    def of(cls, given: Any) -> "Job | None":
+    def of(cls, given: Any) -> "BedrockJob | None":
         match given:
             case None:
                 return None
@@ -31,17 +34,19 @@ class Job(NamedTuple):
 
 def check_for_jobs(loop: Loop[Any], allowance: Allowance) -> None:
     """Raise for a loop whose rows no job can answer."""
-    if tools := setup_of(loop).toolbox.tools:
+    if tools := traits(loop).tools:
         raise UsageError(
             f"Bedrock's jobs take no tools, and this loop has {min(tools)!r}. Leave out the tools or --job."
         )
     if allowance.token_budget or allowance.cost_budget:
         raise UsageError("A job cannot be held to a budget. See what it costs with --dry-run, or cap it with --limit.")
-    records = JobRecords(loop)
-    model, advice = records.target.model, "such as us.anthropic.claude-haiku-4-5-20251001-v1:0, or leave out --job."
-    if not records.target.family.jobs:
+    calls = first_calls(loop)
+    model, advice = calls.model, "such as us.anthropic.claude-haiku-4-5-20251001-v1:0, or leave out --job."
+    if not calls.has_jobs:
         raise UsageError(f"Bedrock has no batch jobs for {model}. Choose a --model that has them, {advice}")
-    if setup_of(loop).output and not records.request("?").template.native:
+    if calls.has_guardrail:
+        raise UsageError("AWS does not say that a job honours a guardrail, and this loop has one. Leave out --job.")
+    if calls.offers_tools:
         raise UsageError(
             f"Bedrock's jobs take no tools, and {model} can give this typed answer only through one. Use a type that "
             f"has no recursion and no free-form dict, on a model with structured output, {advice}"

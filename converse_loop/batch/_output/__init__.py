@@ -3,7 +3,7 @@
 import hashlib
 import os
 import tempfile
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -11,11 +11,11 @@ from typing import IO, Any
 
 from ..._messages.json import digest
 from ...errors import UsageError
-from .. import _notes, _s3
+from .. import _migration, _notes, _s3
+from .._input import Input
 from .._journal import Journal
-from .._notes import read_note
-from .._outcome import lay_out
-from .table import Table
+from .._row import Row
+from .table import OutputTable
 from .writers import writer_for
 
 _HASH = "converse-loop-sha256"
@@ -29,11 +29,14 @@ def journal_of(place: str) -> Path:
     return Path(f"{place}.journal")
 
 
-class Output:
-    """`place` is a path or an `s3://` URL, and `source` that of the input. Making one only checks it."""
+class OutputFile:
+    """`place` is a path or an `s3://` URL, and `source` that of the input. Making one only checks it.
 
-    def __init__(self, place: str, source: str, rows: int, *, overwrite: bool) -> None:
-        self.place, self._overwrite = place, overwrite
+    With `trial`, the output is to have only that many of the rows.
+    """
+
+    def __init__(self, place: str, source: str, rows: Input, *, overwrite: bool, trial: int | None = None) -> None:
+        self.place, self._rows, self._overwrite, self._trial = place, rows, overwrite, trial
         path = Path(place)
         if _s3.is_url(place):
             if place.endswith("/") or not _s3.split(place)[1]:
@@ -42,10 +45,10 @@ class Output:
             raise UsageError(f"{place} cannot be written: name a file, in a folder that exists.")
         if place == source or (path.exists() and os.path.exists(source) and path.samefile(source)):
             raise UsageError(f"{place} is the input. Name another file for the output.")
-        self._write = writer_for(place, rows)
+        self._write = writer_for(place, trial or rows.total or 0)
 
-    def open(self, journal: Path, columns: Collection[str], stack: ExitStack) -> Journal:
-        """Take the journal, which also remembers what was written. `columns` are the input's."""
+    def open(self, journal: Path, stack: ExitStack) -> Journal:
+        """Take the journal, which also remembers what was written."""
         if not journal.parent.is_dir():
             raise UsageError(f"{journal} cannot be written: its folder does not exist.")
         if _s3.is_url(self.place):
@@ -53,19 +56,25 @@ class Output:
         if not journal.exists():
             self._check([])
         self._journal = stack.enter_context(Journal(journal))
-        note = read_note(self._journal, _notes.WRITTEN) or read_note(self._journal, _notes.FORMAT_1_OUTPUT)
-        self._written: list[str] = note.get("written", [])
+        note = _migration.outputs(self._journal)
+        self._written: list[str] = note["written"]
+        self._trials: list[str] = note["trials"]
         self._check(self._written)
-        self._columns, self._table = columns, Table(columns)
+        if self._trial and (found := self._hash_there()) in self._written and found not in self._trials:
+            raise UsageError(
+                f"{self.place} has every row, and a trial would replace it with {self._trial:,}. Give the trial "
+                f"another output. With --journal {journal}, the full run keeps its answers."
+            )
+        self._table = OutputTable(self._rows.columns, self._rows.findings)
         stack.callback(self._table.close)
         return self._journal
 
     def __len__(self) -> int:
         return len(self._table)
 
-    def add(self, columns: Mapping[str, Any], line: Mapping[str, Any]) -> None:
-        """A row: the input's columns, and what `Outcome.to_dict` gives."""
-        self._table.add(lay_out(columns, line, self._columns), line["output"])
+    def add(self, row: Row, line: Mapping[str, Any]) -> None:
+        """A row, and what `Outcome.to_dict` gives for it."""
+        self._table.add(row, line)
 
     def write(self) -> None:
         if _s3.is_url(self.place):
@@ -91,7 +100,8 @@ class Output:
         file.seek(0)
         self._check(self._written)
         new = _hash(file)
-        self._journal.note({_notes.WRITTEN: {"written": [*self._written[-_REMEMBERED:], new]}})
+        trials = [each for each in self._trials[-_REMEMBERED:] if each != new] + ([new] if self._trial else [])
+        self._journal.note({_notes.WRITTEN: {"written": [*self._written[-_REMEMBERED:], new], "trials": trials}})
         return new
 
     def _check(self, ours: list[str]) -> None:

@@ -8,26 +8,24 @@ import io
 import json
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from decimal import Decimal
 from functools import partial
-from itertools import islice
 from pathlib import PurePosixPath
 from typing import IO, Any, TypeAlias
 
 from ..._messages.json import plain, valid_text
 from ..._messages.parts import log
 from ...errors import MissingExtra, UsageError
-from .._input.cells import text_of
-from .table import Table
+from .._cells import as_text, text_of
+from .._steps import guarded
+from .table import OutputTable
 
-Writer: TypeAlias = Callable[[Any, Table], None]
+Writer: TypeAlias = Callable[[Any, OutputTable], None]
 
 SHEET_ROWS, CELL_CHARS = 1_048_575, 32_767
 _CUT = " [cut]"
-_CHUNK_ROWS = 4096
 _EXCEL_DIGITS = 15
-_FORMULA = re.compile(r"(?!-\d+([.,]\d+)?\Z)(\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n])")
 _NOT_WRITTEN = re.compile(
     r"\.(xls[mb]?|ods|zip|bz2|xz|zst|7z|tar|pdf|docx?|feather|arrow|orc|avro|db|sqlite|xml|html?)"
 )
@@ -58,7 +56,7 @@ def writer_for(place: str, rows: int) -> Writer:
     return partial(_zipped, writer) if is_zipped else writer
 
 
-def _zipped(writer: Writer, file: IO[bytes], table: Table) -> None:
+def _zipped(writer: Writer, file: IO[bytes], table: OutputTable) -> None:
     with gzip.GzipFile("", "wb", 6, file, mtime=0) as zipped:
         writer(zipped, table)
 
@@ -74,36 +72,31 @@ def _simple(value: Any) -> Any:
     return text_of(value) if isinstance(value, datetime.timedelta) else plain(value)
 
 
-def _json_lines(file: IO[bytes], table: Table) -> None:
+def _json_lines(file: IO[bytes], table: OutputTable) -> None:
     for row in table.objects():
         file.write(_json(row) + b"\n")
 
 
-def _json_array(file: IO[bytes], table: Table) -> None:
+def _json_array(file: IO[bytes], table: OutputTable) -> None:
     file.write(b"[")
     for number, row in enumerate(table.objects()):
         file.write((b",\n" if number else b"\n") + _json(row))
     file.write(b"\n]\n")
 
 
-def _as_text(value: Any) -> str:
-    return valid_text(value) if isinstance(value, str) else text_of(value)
-
-
-def _delimited(delimiter: str, file: IO[bytes], table: Table) -> None:
+def _delimited(delimiter: str, file: IO[bytes], table: OutputTable) -> None:
     text = io.TextIOWrapper(file, "utf-8-sig", newline="")  # Without the mark, Excel misreads UTF-8.
     writer = csv.writer(text, delimiter=delimiter, quoting=csv.QUOTE_ALL)
-    writer.writerow(map(_no_formula, table.columns))
+    writer.writerow(map(_no_formula, table.headings))
     writer.writerows(map(_no_formula, cells) for cells in table.cells())
     text.detach()
 
 
 def _no_formula(value: Any) -> str:
-    text = _as_text(value)
-    return f"'{text}" if isinstance(value, str) and _FORMULA.match(text) else text
+    return guarded(valid_text(value)) if isinstance(value, str) else text_of(value)
 
 
-def _workbook(file: IO[bytes], table: Table) -> None:
+def _workbook(file: IO[bytes], table: OutputTable) -> None:
     import xlsxwriter
 
     with xlsxwriter.Workbook(file, {"constant_memory": True, "use_zip64": True}) as book:
@@ -112,8 +105,8 @@ def _workbook(file: IO[bytes], table: Table) -> None:
         formats = {kind: book.add_format({"num_format": pattern}) for kind, pattern in patterns.items()}
         sheet.freeze_panes(1, 0)
         sheet.set_column(0, len(table.columns) - 1, 18)
-        for column, name in enumerate(table.columns):
-            _write_text(sheet, 0, column, _as_text(name))
+        for column, name in enumerate(table.headings):
+            _write_text(sheet, 0, column, as_text(name))
         for row, cells in enumerate(table.cells(), 1):
             for column, value in enumerate(cells):
                 cut += _write_cell(sheet, row, column, value, formats)
@@ -131,7 +124,7 @@ def _write_cell(sheet: Any, row: int, column: int, value: Any, formats: dict[Any
         sheet.write_number(row, column, value)
     elif _is_excel_time(value):
         sheet.write_datetime(row, column, value, next(formats[kind] for kind in formats if isinstance(value, kind)))
-    elif text := _as_text(value):
+    elif text := as_text(value):
         _write_text(sheet, row, column, text if len(text) <= CELL_CHARS else text[: CELL_CHARS - len(_CUT)] + _CUT)
         return len(text) > CELL_CHARS
     return False
@@ -156,50 +149,7 @@ def _write_text(sheet: Any, row: int, column: int, text: str) -> None:
         sheet.write_string(row, column, text)
 
 
-def _parquet(file: IO[bytes], table: Table) -> None:
-    """A column keeps its type if all its values share one, and is otherwise text."""
-    import pyarrow
-    import pyarrow.parquet
+def _parquet(file: IO[bytes], table: OutputTable) -> None:
+    from .arrow import write_parquet
 
-    types = [pyarrow.null()] * len(table.columns)
-    for chunk in _chunks(table):
-        types = [_widened(kind, values) for kind, values in zip(types, chunk, strict=True)]
-    types = [pyarrow.string() if kind == pyarrow.null() else kind for kind in types]
-    schema = pyarrow.schema(zip(map(valid_text, table.columns), types, strict=True))
-    with pyarrow.parquet.ParquetWriter(file, schema) as writer:
-        for chunk in _chunks(table):
-            arrays = [_array(kind, values) for kind, values in zip(types, chunk, strict=True)]
-            writer.write_table(pyarrow.Table.from_arrays(arrays, schema=schema))
-
-
-def _chunks(table: Table) -> Iterator[list[tuple[Any, ...]]]:
-    """Some rows at a time, column by column."""
-    rows = table.cells()
-    while chunk := list(islice(rows, _CHUNK_ROWS)):
-        yield list(zip(*chunk, strict=True))
-
-
-def _widened(kind: Any, values: tuple[Any, ...]) -> Any:
-    """The type that holds these values too."""
-    import pyarrow
-
-    present = [value for value in values if value is not None and value != ""]
-    kinds = {type(value) for value in present}
-    if kind == pyarrow.string() or str in kinds or (len(kinds) > 1 and kinds != {int, float}):
-        return pyarrow.string()
-    try:
-        schemas = [pyarrow.schema([("", each)]) for each in (kind, pyarrow.array(present).type)]
-        wider = pyarrow.unify_schemas(schemas, promote_options="permissive").types[0]
-    except (pyarrow.ArrowException, OverflowError, UnicodeError):
-        return pyarrow.string()
-    return pyarrow.string() if "struct<>" in str(wider) else wider
-
-
-def _array(kind: Any, values: tuple[Any, ...]) -> Any:
-    import pyarrow
-
-    if kind == pyarrow.string():
-        return pyarrow.array([None if value is None else _as_text(value) for value in values], kind)
-    if kind == pyarrow.float64():
-        return pyarrow.array([None if value in (None, "") else float(value) for value in values], kind)
-    return pyarrow.array([None if value == "" else value for value in values], kind)
+    write_parquet(file, table)

@@ -1,4 +1,4 @@
-"""Journals and queue messages that version 0.1 wrote go on, with no finished row run again."""
+"""Journals and queue messages that earlier releases wrote go on, with no finished row run again."""
 
 import json
 import shutil
@@ -8,10 +8,11 @@ from pathlib import Path
 
 import pytest
 
+from converse_loop import Loop
 from converse_loop.batch import WouldRepeat, _queue, run_batch
 from converse_loop.sessions import DynamoDBSessions, SessionError
 from tests.batch.format_1 import mailer
-from tests.batch.kit import output
+from tests.batch.kit import HAIKU, output
 from tests.batch.shop import effects
 
 FIXTURES = Path(mailer.__file__).parent
@@ -23,13 +24,18 @@ def model(bedrock):
     bedrock.respond(mailer.model)
 
 
-def restore(name, path):
+@pytest.fixture(params=["format_1", "format_2"])
+def old(request):
+    return FIXTURES.parent / request.param
+
+
+def restore(script, path):
     with closing(sqlite3.connect(path)) as db:
-        db.executescript((FIXTURES / name).read_text())
+        db.executescript(script.read_text())
 
 
-def test_finished_paused_failed_and_half_run_rows_go_on(cli, bedrock):
-    restore("mail.sql", "out.jsonl.journal")
+def test_finished_paused_failed_and_half_run_rows_go_on(cli, bedrock, old):
+    restore(old / "mail.sql", "out.jsonl.journal")
     assert cli(*MAIL, "-o", "out.jsonl").status == 3
     statuses = ["done", "waiting for approval", "done", "done", "unknown", "done"]
     assert ([row["status"] for row in output()], effects(), len(bedrock.requests)) == (statuses, ["f"], 4)
@@ -38,11 +44,9 @@ def test_finished_paused_failed_and_half_run_rows_go_on(cli, bedrock):
     assert (output()[1]["text"], effects(), len(bedrock.requests)) == ("b is done", ["b", "f"], 5)
 
 
-@pytest.mark.parametrize(
-    ("journal", "change"), [("out.jsonl.journal", ("--system", "Be brief.")), ("old.csv.journal", ())]
-)
-def test_its_side_effects_are_not_repeated_after_a_change(cli, bedrock, journal, change):
-    restore("mail.sql", journal)
+def test_its_side_effects_are_not_repeated_after_a_change(cli, bedrock, old):
+    restore(old / "mail.sql", "out.jsonl.journal")
+    change = ("--system", "Be brief.")
     ran = cli(*MAIL, "-o", "out.jsonl", *change)
     assert (ran.status, bedrock.requests) == (2, [])
     assert "3 of the 6 rows" in ran.err
@@ -50,34 +54,61 @@ def test_its_side_effects_are_not_repeated_after_a_change(cli, bedrock, journal,
     assert (effects(), output()[0]["text"], len(bedrock.requests)) == (["f"], "a is done", 4)
 
 
-def test_nor_after_a_change_of_template(cli, bedrock):
-    restore("mail.sql", "out.jsonl.journal")
+def test_nor_after_a_change_of_template(cli, bedrock, old):
+    restore(old / "mail.sql", "out.jsonl.journal")
     assert (cli(*MAIL, "-o", "out.jsonl", "--template", "{how} {to}!").status, bedrock.requests) == (2, [])
 
 
-def test_after_one_unchanged_run_its_rows_are_kept_under_a_new_template(cli, bedrock):
-    restore("mail.sql", "out.jsonl.journal")
+def test_after_one_unchanged_run_its_rows_are_kept_under_a_new_template(cli, bedrock, old):
+    restore(old / "mail.sql", "out.jsonl.journal")
     cli(*MAIL, "-o", "out.jsonl")
     before = output(), len(bedrock.requests)
     cli(*MAIL, "-o", "out.jsonl", "--template", "{how} {to}!", "--keep-done")
     assert (output(), len(bedrock.requests)) == before
 
 
-def test_rows_that_were_offered_the_clock_are_kept_and_so_is_the_claim_on_the_output(cli, bedrock):
-    restore("plain.sql", "out.jsonl.journal")
-    shutil.copy(FIXTURES / "plain.jsonl", "out.jsonl")
+def test_rows_that_were_offered_the_clock_are_kept_and_so_is_the_claim_on_the_output(cli, bedrock, old):
+    restore(old / "plain.sql", "out.jsonl.journal")
+    shutil.copy(old / "plain.jsonl", "out.jsonl")
     Path("lines.txt").write_text("one\nnew\ntwo\none\n")
     for _ in range(2):
         assert (cli("batch", "lines.txt", "-o", "out.jsonl").status, len(bedrock.requests)) == (0, 1)
     assert [row["text"].split()[0] for row in output()] == ["one", "new", "two", "one"]
 
 
-def test_journals_of_run_batch(bedrock):
-    restore("typed.sql", "typed")
+def test_an_edited_row_is_not_repeated_or_given_its_old_answer(cli, bedrock, old):
+    restore(old / "mail.sql", "out.jsonl.journal")
+    Path("in.csv").write_text((FIXTURES / "customers.csv").read_text().replace("mail,a", "mail,z"))
+    assert cli("batch", "in.csv", *MAIL[2:], "-o", "out.jsonl").status == 2
+    cli("batch", "in.csv", *MAIL[2:], "-o", "out.jsonl", "--keep-done")
+    assert (output()[0]["status"], "z" in effects()) == ("held back", False)
+
+
+def test_rows_of_format_2_that_were_kept_and_have_no_ids(cli, bedrock):
+    restore(FIXTURES.parent / "format_2" / "kept.sql", "out.jsonl.journal")
+
+    def run(rows, *flags):
+        Path("in.csv").write_text("how,to\n" + "".join(f"{row}\n" for row in rows.split()))
+        return cli("batch", "in.csv", *MAIL[2:], "-o", "out.jsonl", "--system", "Be brief.", *flags).status
+
+    assert (run("mail,a mail,z"), run("ask,c mail,b mail,a"), bedrock.requests) == (2, 0, [])
+    assert (run("mail,a mail,z"), run("mail,a mail,z", "--run-new"), run("mail,a mail,z mail,y")) == (2, 0, 0)
+    assert effects() == ["y", "z"]
+
+
+def test_replies_that_a_job_of_format_2_gave_are_not_paid_for_again(bedrock):
+    restore(FIXTURES.parent / "format_2" / "job.sql", "journal")
+    outcomes = run_batch(Loop(HAIKU), ["row0", "row1", "row2"], journal="journal")
+    assert [(each.result.text, each.source) for each in outcomes] == [(f"row{n} is answered", "job") for n in range(3)]
+    assert not bedrock.requests
+
+
+def test_journals_of_run_batch(bedrock, old):
+    restore(old / "typed.sql", "typed")
     outcomes = run_batch(mailer.typed, ["judge a", {"id": 7, "prompt": "judge b"}], journal="typed")
     assert [outcome.result.output for outcome in outcomes] == [mailer.Verdict(label="late", score=0.5)] * 2
 
-    restore("python.sql", "python")
+    restore(old / "python.sql", "python")
     items = ["mail a", "mail a", " mail b"]
     with pytest.raises(WouldRepeat):
         list(run_batch(mailer.loop.replace(system="Other."), items, journal="python"))
@@ -85,8 +116,8 @@ def test_journals_of_run_batch(bedrock):
     assert (effects(), bedrock.requests) == ([], [])
 
 
-def test_queue_messages_and_their_sessions(cli, queue, bedrock):
-    restore("worker.sql", "worker")
+def test_queue_messages_and_their_sessions(cli, queue, bedrock, old):
+    restore(old / "worker.sql", "worker")
     store = DynamoDBSessions("sessions")
     with closing(sqlite3.connect("worker")) as db:
         for session, name, value in db.execute("SELECT session, name, value FROM records ORDER BY name").fetchall():
@@ -102,7 +133,7 @@ def test_queue_messages_and_their_sessions(cli, queue, bedrock):
         return _queue.work(mailer.loop.replace(sessions=store), event["Records"], None)
 
     assert collected() == ["done", "waiting for approval", "failed", "not started"]
-    bodies = json.loads((FIXTURES / "messages.json").read_text())
+    bodies = json.loads((old / "messages.json").read_text())
     assert all(map(_queue.is_row_message, bodies))
     assert work({"Records": [{"messageId": "m", "body": body} for body in bodies]}) == {"batchItemFailures": []}
     assert (collected(), effects()) == (["done", "waiting for approval", "done", "done"], ["f"])
@@ -116,7 +147,7 @@ def test_queue_messages_and_their_sessions(cli, queue, bedrock):
     "change",
     [
         "PRAGMA user_version = 3",
-        """UPDATE records SET value = CAST(x'0a' || '{"format": 3}' AS BLOB) WHERE session = 'batch'""",
+        """UPDATE records SET value = CAST(x'0a' || '{"format": 4}' AS BLOB) WHERE session = 'batch'""",
     ],
 )
 def test_a_newer_journal_says_upgrade(bedrock, change):
@@ -128,7 +159,7 @@ def test_a_newer_journal_says_upgrade(bedrock, change):
 
 
 def test_a_newer_message_says_upgrade_and_comes_again(queue, caplog):
-    record = {"messageId": "m", "body": '{"format": 3, "batch": "b", "key": "k"}'}
+    record = {"messageId": "m", "body": '{"format": 4, "batch": "b", "key": "k"}'}
     reply = _queue.work(mailer.loop.replace(sessions=DynamoDBSessions("sessions")), [record], None)
     assert reply == {"batchItemFailures": [{"itemIdentifier": "m"}]}
     assert "Upgrade" in caplog.text
