@@ -137,7 +137,7 @@ class Loop(Generic[T]):
 
 
 def for_the_course(loop: Loop[T]) -> Loop[T]:
-    loop._setup = dataclasses.replace(loop._setup, all_repeatable=True)  # noqa: SLF001
+    loop._setup = loop._setup.for_the_course()  # noqa: SLF001
     return loop
 
 

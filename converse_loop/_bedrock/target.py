@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from .._messages.parts import Message, log, parts_of, text_of
+from .._messages.stored import with_files
 from .._messages.usage import charge, price
 from ..errors import UsageError
 from .families import UNKNOWN_FAMILY, Family, default_model, family_of
@@ -160,8 +161,7 @@ class Target:
         messages = question.messages
         self._check_sizes(messages)
         while True:
-            plan = self._with_recall(question, plan)
-            template = self._template(plan)
+            template = self._template(plan, recall=self._offers_recall(question, plan))
             view = plan.view
             if plan.family.bound and view.reasoning_from < question.rewritten_before:
                 view = view._replace(reasoning_from=question.rewritten_before)
@@ -171,6 +171,8 @@ class Target:
             if not (cut := within_limits(messages, plan.view, plan.family, transcript.files, size)):
                 break
             plan = leaving_out(plan, *cut, messages)
+        if transcript.files:  # Only now is it known which are sent.
+            transcript.messages[:] = map(with_files, transcript.messages)
 
         stream = self._stream or (self.connection.is_ours and template.max_tokens > _SILENT_TOKENS)
         stream = stream and plan.family.streams and (plan.family.stream_tools or not template.tools)
@@ -184,14 +186,15 @@ class Target:
             plan, template, params, stream, files, transcript.sent_in, size, transcript.omitted, prefill
         )
 
-    def _with_recall(self, question: Question, plan: Plan) -> Plan:
-        view = plan.view
-        if view.recall or not self.route.offer.recall or not (question.recall or view.cuts_text):
-            return plan
-        return leaving_out(plan, view._replace(recall=True), (), question.messages)
+    def _offers_recall(self, question: Question, plan: Plan) -> bool:
+        """Any tool's result may be cut, and a tool that joined then would cost the whole cache and all thinking.
 
-    def _template(self, plan: Plan) -> Template:
-        recall = plan.recall and plan.view.recall
+        A request with no tools stays a plain one, which every model can stream and a batch job can take. It gains the
+        tool only when text is left out, which changes the prefix anyway.
+        """
+        return plan.recall and bool(self.route.tool_names or question.recall or plan.view.cuts_text)
+
+    def _template(self, plan: Plan, *, recall: bool) -> Template:
         key = (self.model, plan.family, plan.thinking, recall, self._native, plan.more_room)
         if template := self.route.templates.get(key):
             return template

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from .._messages.outcomes import key_in, outcome_in, without_decider
-from .._messages.outcomes import says_unknown as says_unknown
 from .._messages.parts import Message, parts_of, stopped_by
 from . import repeats
 from .calls import Call, Ending

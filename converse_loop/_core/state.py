@@ -58,7 +58,7 @@ class ClosedReply(NamedTuple):
     calls: tuple[Call, ...]
 
 
-class Summary(NamedTuple):
+class StoredSummary(NamedTuple):
     """What requests carry in place of the messages from `start` up to `end`."""
 
     text: str
@@ -71,11 +71,17 @@ class Summary(NamedTuple):
     """The length of the history then."""
 
 
+class Room(NamedTuple):
+    """The most tokens that a request to this model can have, as far as is known."""
+
+    model: str
+    tokens: int
+
+
 class Memory(NamedTuple):
     """How requests differ from the history."""
 
-    summary: Summary | None = None
-    refused: tuple[int, ...] = ()
+    summary: StoredSummary | None = None
     has_cut_result: bool = False
     summary_failures: int = 0
     summary_not_before: int = 0
@@ -85,6 +91,9 @@ class Memory(NamedTuple):
     tokens: int = 0
     counted: int = 0
     """The request for the first `counted` messages had `tokens` tokens, by the model's own count."""
+    cached_until: float = 0.0
+    """When the cache's entry for that request expires."""
+    room: Room | None = None
 
 
 class State(NamedTuple):

@@ -26,6 +26,7 @@ class Summarise(NamedTuple):
 
     start: int
     end: int
+    budget: int
 
 
 class Prepare(NamedTuple):
@@ -96,8 +97,9 @@ def next_step(state: State, rules: Rules, summarise_from: int = 0) -> Step:
         return Stop(FINISHED[0])
     if error := _limit_reached(state, rules.limits):
         return Exceed(error)
-    if end := memory.summary_end(state, rules.limits.context_budget, summarise_from):
-        return Summarise(summarise_from, end)
+    budget = memory.budget_of(state, rules.limits.context_budget)
+    if budget and (end := memory.summary_end(state, budget, summarise_from)):
+        return Summarise(summarise_from, end, budget)
     return Ask()
 
 

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from .._messages.parts import CORRECTION, Message, Part, Reply, append_reply, cut_off_notice
-from .._messages.usage import Charge, total_tokens
+from .._messages.usage import Charge
 from . import memory
 from .calls import Answer, Ending, OpenReply
 from .progress import end_all, end_interrupted_calls, leave_reply
 from .rules import Asks, Rules
-from .state import State, Summary, with_charges, with_citations, with_run
+from .state import Memory, Room, State, StoredSummary, with_charges, with_citations, with_run
 
 WRITTEN_CALL = (
     f"{CORRECTION} it is a tool call written out as text, so nothing ran. "
@@ -26,7 +26,9 @@ MAX_EMPTY_REPLIES = 1
 # Replies and answers.
 
 
-def add_reply(state: State, reply: Reply, charge: Charge, view: Mapping[str, Any], now: float) -> State:
+def add_reply(
+    state: State, reply: Reply, charge: Charge, view: Mapping[str, Any], now: float, room: int | None = None
+) -> State:
     messages, position = list(state.messages), len(state.messages)
     append_reply(messages, reply["parts"])
     calls = state.calls_of(reply["parts"], position)
@@ -37,9 +39,9 @@ def add_reply(state: State, reply: Reply, charge: Charge, view: Mapping[str, Any
         shown="",
         empty_replies=0 if calls else state.run.empty_replies,
     )
-    counted = state.memory._replace(view=view)
-    if tokens := total_tokens(reply["usage"]):
-        counted = counted._replace(tokens=tokens, counted=len(messages))
+    counted = memory.after_reply(state.memory._replace(view=view), reply["usage"], len(messages), now)
+    if room:
+        counted = memory.with_room(counted, Room(charge["model"], room))
     opened = OpenReply(reply["stop_reason"], calls, is_prepared=not calls)
     state = state._replace(messages=messages, reply=opened, run=run, memory=counted, answered_at=now)
     return with_citations(state, citations_in(reply["parts"]))
@@ -97,22 +99,17 @@ def _send_back(state: State, problem: str) -> State:
 # Summaries.
 
 
-def add_summary(state: State, text: str, start: int, end: int, charge: Charge) -> State:
-    kept, task = memory.to_keep(state, start, end)
-    summary = Summary(text, start, end, kept, task, made_at=len(state.messages))
-    # The view's positions and the count of tokens were those of the longer request.
-    state = state._replace(
-        memory=state.memory._replace(summary=summary, view={}, tokens=0, counted=0, summary_failures=0)
-    )
-    return with_run(state, charges=with_charges(state.run.charges, [charge]))
+def add_summary(state: State, summary: StoredSummary) -> State:
+    """The view's positions and the count of tokens were those of the longer request, so they go."""
+    return state._replace(memory=Memory(summary, state.memory.has_cut_result, room=state.memory.room))
 
 
-def go_without_summary(state: State, charge: Charge | None) -> State:
+def go_without_summary(state: State) -> State:
     """A later run tries again. One that always fails is still paid for, so the tries grow further apart."""
     failures = state.memory.summary_failures
     later = state.memory._replace(summary_failures=failures + 1, summary_not_before=len(state.messages) + 2**failures)
     state = state._replace(memory=later)
-    return with_run(state, summary_failed=True, charges=with_charges(state.run.charges, [charge] if charge else []))
+    return with_run(state, summary_failed=True)
 
 
 # Stopping.

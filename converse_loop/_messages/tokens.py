@@ -8,6 +8,7 @@ from typing import Any
 
 from .media import MEDIA
 from .parts import Part
+from .stored import StoredFile
 
 CHARS_PER_TOKEN = 4
 _IMAGE_TOKENS = 1600  # A model scales an image down, so the file's size says nothing.
@@ -46,6 +47,8 @@ def file_weight(kind: str, file: Part) -> int:
     """`file` is what a part holds under `kind`, which is one of MEDIA."""
     source = file.get("source")
     data = source.get("bytes") if isinstance(source, dict) else None
+    if isinstance(data, StoredFile):
+        return data.weight
     if kind == "document" and isinstance(data, bytes | bytearray):
         return _document_weight(str(file.get("format")), bytes(data))
     if kind == "document" and isinstance(source, dict) and "s3Location" not in source:

@@ -56,6 +56,14 @@ def total_tokens(usage: Mapping[str, Any]) -> int:
     return input_tokens(usage) + int(usage.get("outputTokens", 0))
 
 
+def cached_for(usage: Mapping[str, Any]) -> int:
+    """For how many seconds the cache will now hold most of this request's input, which may be none."""
+    if 2 * usage.get("inputTokens", 0) >= input_tokens(usage):
+        return 0
+    lifetimes = {detail["ttl"] for detail in usage.get("cacheDetails", ()) if detail["inputTokens"]}
+    return 3600 if lifetimes == {"1h"} else 300
+
+
 def charge(model: str, usage: Mapping[str, Any], tier: str = "default") -> Charge:
     tokens = {key: usage[key] for key in COUNTS if usage.get(key)}
     for detail in usage.get("cacheDetails", ()):

@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
-from .._core import memory
 from .._core.calls import Call, Decision, Ending
 from .._core.deciding import edited
 from .._core.progress import Prepared
@@ -113,10 +112,10 @@ class Hooks:
 
     def _find(self, name: str) -> Tool:
         """Raises BadCall."""
-        setup, state = self._setup, self._keeper.state
+        setup = self._setup
         if setup.forbids_tools:
             raise BadCall("No tool may be called in this conversation.")
-        if name == setup.recall and (memory.leaves_something_out(state) or state.memory.view):
+        if name == setup.recall:
             return self._recall
         return setup.toolbox.find(name)
 

@@ -44,6 +44,8 @@ class ModelTurn(NamedTuple):
     charge: Charge
     view: dict[str, Any]
     """What the answered request left out, as JSON. It is empty if the request held everything."""
+    room: int | None = None
+    """The most tokens that the model takes in a request, as far as is known."""
 
 
 class _InFlight:
@@ -144,7 +146,9 @@ class Model:
         yield from self._accept(experiment.target, best, is_shown=latest is best and best.request.stream)
         self._in_flight = None
         view = experiment.view_after(best.reply, best.request)
-        return ModelTurn(best.reply, best.charge, view.dump(experiment.target.model))
+        return ModelTurn(
+            best.reply, best.charge, view.dump(experiment.target.model), experiment.room_after(best.reply, best.request)
+        )
 
     def unfinished(self) -> Charge | None:
         """After `ask` was interrupted, an estimate of what its request will be billed. None if it had none out."""

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Iterator
+from functools import cache
 from typing import NamedTuple
 
 from .._core.state import UNREAD, State
@@ -19,6 +20,7 @@ PURPOSE = "Search or read the parts of this conversation that were left out, sum
 """How the description starts. Recordings know the tool by it, so it must not change."""
 _HITS, _HITS_IN_ONE, _AROUND = 10, 3, 250
 _MAX_WORDS = 16
+_ID = re.compile(r"([0-9]{1,9})(:[0-9]+)?")
 _NOT_KEPT = "[The rest was kept only until the end of the run that got it.]"
 
 
@@ -46,6 +48,10 @@ class Entry(NamedTuple):
     id: str
     role: str
     text: str
+
+    @property
+    def position(self) -> int:
+        return int(self.id.partition(":")[0])
 
 
 def entries_of(messages: list[Message], positions: range, without: str | None = None) -> Iterator[Entry]:
@@ -89,37 +95,47 @@ class Recall:
 
     def __init__(self, name: str, state: Callable[[], State], records: Records, page: int) -> None:
         self._name, self._state, self._records, self._page = name, state, records, min(page, PAGE_CHARS)
-        self._stored: list[Message] = []
+        self._stored: dict[int, Message] = {}
+        self._whole_text = cache(records.whole_text)
 
     def recall(self, query: str | None = None, id: str | int | None = None, offset: int = 0) -> str:
-        entries = self._entries()
-        if id is not None:
-            entries = [entry for entry in entries if str(id) in (entry.id, entry.id.partition(":")[0])]
-            if not entries:
-                raise ToolError(f"Nothing has the id {str(id)[:40]!r}. Search with a query to find ids.")
+        entries = self._all_entries() if id is None else self._entries_with(str(id))
         if query and query.strip():
             return _search(entries, query, max(offset, 0))
         if len(entries) == 1:
             return self._page_of(entries[0].text, max(offset, 0))
         return self._page_of("\n\n".join(f"[id {e.id}, {e.role}]\n{e.text}" for e in entries), max(offset, 0))
 
-    def _entries(self) -> list[Entry]:
+    def _all_entries(self) -> list[Entry]:
+        """What the run began without is read once, however often the model searches."""
         state = self._state()
-        messages = self._messages(state)
-        wholes = self._records.whole_texts() if state.memory.has_cut_result else {}
-        entries = []
-        for entry in entries_of(messages, range(len(messages)), without=self._name):
-            position, _, index = entry.id.partition(":")
-            if index and f'id="{entry.id}"' in entry.text:  # The note of the cut, which redaction would have removed.
-                name = whole_text_name(state, int(position), int(index))
-                entry = entry._replace(text=wholes.get(name, f"{entry.text}\n{_NOT_KEPT}"))
-            entries.append(entry)
-        return entries
+        if any(message is UNREAD and at not in self._stored for at, message in enumerate(state.messages)):
+            self._stored = dict(enumerate(self._records.all_messages(state)))
+        return list(map(self._uncut, self._entries(state, range(len(state.messages)))))
 
-    def _messages(self, state: State) -> list[Message]:
-        """What the run began without is read once, however often the model searches and pages."""
-        self._stored = self._stored or self._records.all_messages(state)
-        return [self._stored[n] if message is UNREAD else message for n, message in enumerate(state.messages)]
+    def _entries_with(self, id: str) -> list[Entry]:
+        """This reads one message, and the one before it, which says what a result answers."""
+        state, found = self._state(), []
+        if (match := _ID.fullmatch(id)) and (position := int(match[1])) < len(state.messages):
+            for at in {position, max(position - 1, 0)} - self._stored.keys():
+                self._stored[at] = self._records.message(state, at)
+            found = [
+                entry for entry in self._entries(state, range(position, position + 1)) if id in (entry.id, match[1])
+            ]
+        if not found:
+            raise ToolError(f"Nothing has the id {id[:40]!r}. Search with a query to find ids.")
+        return list(map(self._uncut, found))
+
+    def _entries(self, state: State, positions: range) -> Iterator[Entry]:
+        messages = [self._stored.get(at, each) if each is UNREAD else each for at, each in enumerate(state.messages)]
+        return entries_of(messages, positions, without=self._name)
+
+    def _uncut(self, entry: Entry) -> Entry:
+        index = entry.id.partition(":")[2]
+        if not (index and f'id="{entry.id}"' in entry.text):  # The note of the cut, which redaction would have removed.
+            return entry
+        whole = self._whole_text(whole_text_name(self._state(), entry.position, int(index)))
+        return entry._replace(text=whole or f"{entry.text}\n{_NOT_KEPT}")
 
     def _page_of(self, text: str, offset: int) -> str:
         end = offset + self._page

@@ -82,7 +82,7 @@ class Runner:
             case Summarise():
                 from .summary import summarise
 
-                yield from summarise(step, self._setup, self._around, keeper, self._span)
+                yield from summarise(step, self.question(), self._setup, self._around, keeper, self._span)
                 yield from keeper.meter.report()
             case CheckAnswer(text):
                 check = partial(self.answers.check_text, keeper.state, text)
@@ -148,7 +148,7 @@ class Runner:
             raise
         if discarded := self.model.discarded():
             state = transitions.add_charges(state, discarded)
-        keeper.state = transitions.add_reply(state, reply, turn.charge, turn.view, time.time())
+        keeper.state = transitions.add_reply(state, reply, turn.charge, turn.view, time.time(), turn.room)
         if is_screened and reply["text"]:
             yield from shown.convert(TextDelta(reply["text"]))
         yield from shown.rest(reply["parts"])
@@ -161,7 +161,7 @@ class Runner:
 
     def question(self) -> Question:
         state = self._keeper.state
-        messages = memory.request_messages(state)
+        messages = memory.request_messages(state, self._setup.recall)
         return Question(
             messages,
             view=state.memory.view,

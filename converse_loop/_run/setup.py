@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import zlib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -78,6 +78,11 @@ class Setup:
         return cls(
             found, toolbox, limits, output, None if sessions is None else complete(sessions), recall=recall, **own
         )
+
+    def for_the_course(self) -> Setup:
+        """As in the lessons, only the caller's tools are offered, and a call runs however often it is made."""
+        offer = self.routes[0].offer._replace(recall=None)
+        return replace(self, routes=routes(self.routes[0].options, offer), recall=None, all_repeatable=True)
 
     def __post_init__(self) -> None:
         check_listener(self.on_event)

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 from .._core.calls import Answer, Call, Child, Decision, Deferral, Ending, Stage
 from .._core.rules import Asks, Traits
-from .._core.state import Memory, RunState, State, Summary
+from .._core.state import Memory, Room, RunState, State, StoredSummary
 
 Json: TypeAlias = dict[str, Any]
 VERSION = 3
@@ -113,13 +113,15 @@ def _write_memory(memory: Memory) -> Json:
         "view": memory.view,
         "tokens": memory.tokens,
         "counted": memory.counted,
+        "cached_until": memory.cached_until,
+        "room": memory.room,
     }
 
 
 def _read_memory(memory: Json) -> Memory:
     summary = None
     if made := memory["summary"]:
-        summary = Summary("", made["start"], made["end"], tuple(made["kept"]), made["task"], made["made_at"])
+        summary = StoredSummary("", made["start"], made["end"], tuple(made["kept"]), made["task"], made["made_at"])
     return Memory(
         summary=summary,
         has_cut_result=memory["has_cut_result"],
@@ -128,6 +130,8 @@ def _read_memory(memory: Json) -> Memory:
         view=memory["view"],
         tokens=memory["tokens"],
         counted=memory["counted"],
+        cached_until=memory["cached_until"],
+        room=memory["room"] and Room(*memory["room"]),
     )
 
 

@@ -3,6 +3,7 @@
     state                the run, the number of messages and of changes to calls, and what lists show
     m/<place>            one message. A place is a position and, after a regeneration, its number
     m/<place>/summary    the summary of what comes before that message
+    f/<place>/<digest>   a file of that message, unless it is small. The message has its name, size and weight
     c/<place>/<number>   changes to the calls of the reply at that place, in order
     o/<place>            how those calls ended, where their results do not tell it all
     w/<place>/<index>    the whole text of a result that was cut
@@ -14,23 +15,29 @@
 as it was.
 """
 
+import hashlib
 import json
 import os
 from base64 import b64decode
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, TypeAlias
 
 from .._core.calls import OpenReply
 from .._core.state import UNREAD, ClosedReply, State
 from .._core.transitions import mark_saved
 from .._messages.json import base64_text, simplify
-from .._messages.parts import Message, parts_of
+from .._messages.parts import Message, Part, parts_of
+from .._messages.stored import StoredFile, replace_files, with_files
+from .._messages.tokens import file_weight
 from ..errors import SessionError
 from . import _fields, _migration
 from ._fields import VERSION, Json
 
 STATE = "state"
+_SMALL_FILE = 2**32  # A read of its own would cost more than these bytes do.
+_GONE = "This session was deleted or has expired, so its earlier messages cannot be read."
 Read: TypeAlias = Callable[[str], Mapping[str, bytes]]
 ReadFrom: TypeAlias = Callable[[str, str], Mapping[str, bytes]]
 
@@ -41,20 +48,59 @@ def encode(value: Any) -> bytes:
 
     def wrap(item: Any) -> Any:
         nonlocal marker
-        if not isinstance(item, bytes | bytearray):
+        if not isinstance(item, bytes | bytearray | StoredFile):
             return sorted(item) if isinstance(item, set) else simplify(item)
         marker = marker or f"bytes-{os.urandom(8).hex()}"
+        if isinstance(item, StoredFile):
+            return {marker: [item.name, len(item), item.weight]}
         return {marker: base64_text(bytes(item))}
 
     text = json.dumps(value, default=wrap, separators=(",", ":"))
     return f"{marker}\n{text}".encode()
 
 
-def decode(data: bytes) -> Any:
+def decode(data: bytes, read: Read = lambda prefix: {}) -> Any:
+    """`read` is how the files that have records of their own will be read, if they ever are."""
     marker, _, text = data.decode().partition("\n")
     if not marker:
         return json.loads(text)
-    return json.loads(text, object_hook=lambda item: b64decode(item[marker]) if marker in item else item)
+
+    def unwrap(item: Json) -> Any:
+        if marker not in item:
+            return item
+        if isinstance(item[marker], str):
+            return b64decode(item[marker])
+        name, size, weight = item[marker]
+        return StoredFile(name, size, weight, partial(_read_file, read))
+
+    return json.loads(text, object_hook=unwrap)
+
+
+def _read_file(read: Read, name: str) -> bytes:
+    with _reading():
+        if not (data := decode(read(name).get(name, b"\nnull"))):
+            raise SessionError(_GONE)
+        return bytes(data)
+
+
+def message_records(state: State, position: int) -> dict[str, bytes]:
+    """The message's record, after those of its files."""
+    records = {}
+
+    def apart(kind: str, file: Part, data: Any) -> Any:
+        if not isinstance(data, bytes | bytearray) or len(data) <= _SMALL_FILE:
+            return data
+        name = f"f/{place(state, position)}/{hashlib.sha256(data).hexdigest()[:32]}"
+        records[name] = encode(data)
+        return StoredFile(name, len(data), file_weight(kind, file), lambda name: bytes(data))
+
+    message = encode(replace_files(with_files(state.messages[position]), apart))
+    return records | {message_key(state, position): message}
+
+
+def erased_files(state: State, position: int) -> dict[str, bytes]:
+    """Empty records, to be written over those of a message's files when the message is redacted."""
+    return {name: encode(None) for name in message_records(state, position) if name.startswith("f/")}
 
 
 def place(state: State, position: int) -> str:
@@ -121,7 +167,10 @@ def read_head(record: bytes) -> Json:
 def load(read: Read, key: str = STATE) -> State | None:
     """The state that the record `key` describes, with its whole history, or None if there is no such record."""
     record = read(key).get(key)
-    return None if record is None else state_from(read_head(record), read)
+    if record is None:
+        return None
+    state = state_from(read_head(record), read)
+    return state._replace(messages=list(map(with_files, state.messages)))
 
 
 def state_from(head: Json, read: Read, read_from: ReadFrom | None = None) -> State:
@@ -159,7 +208,7 @@ def _with_messages(state: State, count: int, read: Read, read_from: ReadFrom | N
         records = dict(read("m/"))
     messages = [UNREAD] * count
     for position in wanted:
-        messages[position] = decode(records[message_key(state, position)])
+        messages[position] = decode(records[message_key(state, position)], read)
     if summary:
         summary = summary._replace(text=decode(records[summary_key(state)]))
     return state._replace(messages=messages, memory=state.memory._replace(summary=summary))
@@ -170,11 +219,18 @@ def all_messages(state: State, read: Read) -> list[Message]:
     with _reading():
         records, head = read("m/"), read(STATE).get(STATE)
         if head is None or read_head(head).get("nonce") != state.nonce:
-            raise SessionError("This session was deleted or has expired, so its earlier messages cannot be read.")
+            raise SessionError(_GONE)
         return [
-            decode(records[message_key(state, position)]) if message is UNREAD else message
+            decode(records[message_key(state, position)], read) if message is UNREAD else message
             for position, message in enumerate(state.messages)
         ]
+
+
+def one_message(state: State, position: int, read: Read) -> Message:
+    with _reading():
+        key = message_key(state, position)
+        message: Message = decode(read(key)[key], read)
+        return message
 
 
 def _from_format_1(head: Json, read: Read) -> State:

@@ -29,11 +29,25 @@ def current_head(head: Json) -> Json:
     added = {"stopped_at": 0.0, "empty_replies": 0, "withdrawn": [], "citations": [], "unknown": unknown}
     return head | {
         "run": {"earlier_charges": [], **run, **added},
+        "memory": _memory(head["memory"]),
         "deeds": _deeds(head["barred"]),
         "deferred": [],
         "unknown": unknown,
         "settled_to": 0,
     }
+
+
+def _memory(memory: Json) -> Json:
+    """Refused prompts were listed beside the view. After a summary their positions differ, so a refusal finds them."""
+    view = _view(memory["view"])
+    if memory["refused"] and not memory["summary"]:
+        view["refused"] = sorted({*view.get("refused", ()), *memory["refused"]})
+    return memory | {"view": view, "cached_until": 0.0, "room": None}
+
+
+def _view(view: Json) -> Json:
+    """It once said whether the recall tool had been offered."""
+    return {name: value for name, value in view.items() if name != "recall"}
 
 
 def _deeds(barred: list[Json]) -> list[Json]:
@@ -82,7 +96,7 @@ _AS_DECLARED_NOW = Traits(idempotent=True, asks=Asks.ALWAYS)
 
 
 def read_format_1(ledger: Json, messages: list[Message], results: Mapping[int, Part]) -> State:
-    state = State(ledger["nonce"], messages=messages, memory=Memory(view=ledger["view"]))
+    state = State(ledger["nonce"], messages=messages, memory=Memory(view=_view(ledger["view"])))
 
     def call_at(position: int, index: int) -> Call:
         return state.calls_of(parts_of(messages[position]), position)[index]

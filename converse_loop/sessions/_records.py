@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from .._core.opening import Opening, Past, Request
-from .._core.state import State
+from .._core.state import UNREAD, State
 from .._messages.parts import Message
 from . import _fields, _format, _migration
 from ._format import STATE, decode, encode
@@ -129,10 +129,15 @@ class Records:
             return state
         return state._replace(closed=(*_format.closed_replies(state, start, self._read_from), *state.closed))
 
-    def whole_texts(self) -> dict[str, str]:
-        """The results that were cut, under the names that `whole_text_name` gave them."""
-        records = self._read("w/") | {name: data for name, data in self._waiting.items() if name.startswith("w/")}
-        return {name: decode(data) for name, data in records.items()}
+    def message(self, state: State, position: int) -> Message:
+        """One message, whether or not the state was loaded with it."""
+        message = state.messages[position]
+        return _format.one_message(state, position, self._read) if message is UNREAD else message
+
+    def whole_text(self, name: str) -> str | None:
+        """A result that was cut, by the name that `whole_text_name` gave it."""
+        record = self._waiting.get(name) or self._record(name)
+        return None if record is None else str(decode(record))
 
     def _record(self, name: str) -> bytes | None:
         return self._read(name).get(name)
@@ -200,7 +205,14 @@ class Records:
                 new.append(position)
             elif message["role"] == "assistant":
                 break
-        return {_format.message_key(state, position): encode(state.messages[position]) for position in reversed(new)}
+        records: dict[str, bytes] = {}
+        for position in reversed(new):
+            written = _format.message_records(state, position)
+            if self._saved and position < len(old) and self._saved.state.forks == state.forks:
+                erased = _format.erased_files(self._saved.state, position)
+                written |= {name: record for name, record in erased.items() if name not in written}
+            records |= written
+        return records
 
     def release(self) -> None:
         if self._lease:

@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 
 from .._bedrock.request.editor import PLACEHOLDER
 from .._run.recall import is_recall
+from .._run.summary import ASKS
 from ._bedrock import LocalBedrock
 from ._prompt import Prompt
 from ._request import Json, Request
@@ -96,6 +97,10 @@ class _Replay(LocalBedrock):
 
 def _compared(request: Json, ignore: list[re.Pattern[str]]) -> Any:
     """The request without what has no bearing on the model's answer, or what the caller chose to ignore."""
+    if any(
+        ASKS in block.get("text", "") for message in request.get("messages", ())[-1:] for block in message["content"]
+    ):
+        return {"modelId": _portable(request["modelId"]), "asks": "for a summary"}  # Its form depends on the clock.
     request = _portable(request)
     request.get("additionalModelRequestFields", {}).get("thinking", {}).pop("display", None)
     sections = [request.get("system", []), request.get("toolConfig", {}).get("tools", [])]

@@ -135,17 +135,17 @@ def test_the_whole_of_a_cut_result_can_be_searched_and_paged(bedrock, memory, se
     found, *read = map(said, results(result.messages[4]))
     assert 'id="2:0"' in said(results(result.messages[2])[0]) and "line 1999 #" in found
     assert "".join(page.rpartition("\n[Characters")[0] for page in read) == whole.replace("SECRET", "#")
-    assert ["recall" in find(request["toolConfig"], "name") for request in bedrock.requests] == [False, True, True]
+    assert ["recall" in find(request["toolConfig"], "name") for request in bedrock.requests] == [True] * 3
 
 
-def test_recall_reaches_only_its_own_conversation_and_only_once_it_is_offered(bedrock, memory):
+def test_recall_reaches_only_its_own_conversation(bedrock, memory):
     bedrock.respond(model())
     loop = bedrock.loop(sessions=memory, context_budget=BUDGET)
     loop.run("Mine is zebra", session="other")
     loop.run([*past(14), user("Go")], session="s")
     assert recalled(bedrock, loop, query="zebra").startswith("Nothing matches")
     assert recalled(bedrock, loop, id=0).startswith(long_prompt(0))
-    assert recalled(bedrock, loop, "other", query="zebra").startswith("Unknown tool")
+    assert recalled(bedrock, loop, "other", query="zebra").startswith("[id 0, user")
 
 
 def test_recall_reaches_what_an_overflow_left_out(bedrock):

@@ -266,12 +266,12 @@ def test_a_fault_far_back_in_the_history_costs_the_oldest_exchanges(bedrock):
     assert all(f"fact-{n}-" in str(bedrock.sent()) for n in range(20, 40))
 
 
-def test_a_cut_result_brings_recall_without_a_refusal_of_bound_reasoning(bedrock, stored):
+def test_a_cut_result_costs_neither_the_list_of_tools_nor_bound_reasoning(bedrock, stored):
     bedrock.respond(lambda r: [reasoning("Hm."), call("fetch") if len(r["messages"]) == 1 else "Done."])
     run = stored(tools=[returning("r" * 500)], max_result_chars=100)
     run("Go"), run("More")
-    assert [len(find(request, "toolSpec")) for request in bedrock.requests] == [1, 2, 2]
-    assert len(find(bedrock.sent(), "reasoningContent")) == 1
+    assert [len(find(request, "toolSpec")) for request in bedrock.requests] == [2, 2, 2]
+    assert len(find(bedrock.sent(), "reasoningContent")) == 2
 
 
 def test_regenerating_sees_the_prompt_though_later_turns_were_left_out(bedrock):

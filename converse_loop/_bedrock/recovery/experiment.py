@@ -12,6 +12,8 @@ from typing import TypeVar
 
 from ..._aws.clients import code_of
 from ..._messages.parts import Reply, is_prompt, reply_end
+from ..._messages.tokens import estimated_tokens
+from ..._messages.usage import input_tokens
 from ...errors import BadReply, ContextOverflow
 from ..request.limits import File, TooManyFiles, first_bytes, spare_files, without_files
 from ..request.shrink import UNANSWERED, Cut, shorter_views
@@ -49,6 +51,7 @@ class Experiment:
         self._remedies: Iterator[Plan] = iter(())
         self._tries = self._hang_ups = 0
         self._always_huge = True
+        self._too_long: ModelRequest | None = None
         self._trials: Iterator[Plan] | None = None
         self.has_reply = False
         """Once there is a reply to fall back on, nothing more is left out for an error."""
@@ -74,6 +77,15 @@ class Experiment:
         new = range(max(reply_end(self._messages), len(self._messages) - 1), len(self._messages) + bool(reply["parts"]))
         return view._replace(declined=tuple(sorted({*view.declined, *new})))
 
+    def room_after(self, reply: Reply, request: ModelRequest) -> int | None:
+        """The most tokens that this model takes in a request, by the last one that was too long or by its family."""
+        window = request.plan.family.context_window
+        known = [window - request.template.max_tokens] if window else []
+        if self._too_long:  # The request that was answered shows how far off our estimates are.
+            scale = input_tokens(reply["usage"]) / max(estimated_tokens(request.params), 1) or 1
+            known.append(int(scale * estimated_tokens(self._too_long.params)))
+        return min(known, default=None)
+
     def adapt(self, error: Exception) -> bool:
         """Change `request` so that it may get past this error. True means that it is worth sending at once."""
         kind = classify(error)
@@ -82,6 +94,7 @@ class Experiment:
         if is_hang_up(error):
             return self._after_hang_up()
         if kind is Failure.OVERFLOW:
+            self._too_long = self._too_long if is_about_bytes(error) else self.request
             smaller = self._fewer_bytes(self.request) if is_about_bytes(error) else self._shorter(self.request.plan)
             return self._next("too large", smaller)
         if is_refusal(error) or any(lesson.pattern for lesson in lessons_in(error)):

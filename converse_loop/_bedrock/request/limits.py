@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ..._messages.parts import Message, reply_end
+from ..._messages.stored import StoredFile
 from ...errors import ContextOverflow, UsageError
 from ..families import Family
 from .shrink import UNANSWERED, Cut, shorter_views
@@ -45,7 +46,7 @@ def body_size(value: Any) -> int:
         return sum(map(body_size, value.values())) + 16 * len(value)
     if isinstance(value, list):
         return sum(map(body_size, value))
-    return len(value) * 4 // 3 if isinstance(value, bytes | bytearray) else 8
+    return len(value) * 4 // 3 if isinstance(value, bytes | bytearray | StoredFile) else 8
 
 
 def within_limits(messages: list[Message], view: View, family: Family, files: list[File], size: int) -> Cut | None:

@@ -32,18 +32,21 @@ class View(NamedTuple):
     """Messages that Bedrock would not take. A note stands in for each."""
     declined: tuple[int, ...] = ()
     """Messages that were new when a classifier declined to answer. They are still sent, until a trial blames them."""
-    recall: bool = False
-    """Whether the recall tool is offered."""
+
+    @classmethod
+    def stored(cls, dumped: Mapping[str, Any]) -> "View":
+        """The view that `dump` gave, as it was."""
+        return cls(**{name: value for name, value in dumped.items() if name != "model"})
 
     @classmethod
     def load(cls, stored: Mapping[str, Any], messages: list[Message], model: str) -> "View":
         """The view that `dump` gave, for a history that may have been cut back since."""
         if not stored:
             return WHOLE
-        fields, end = dict(stored), len(messages)
-        if fields.pop("model", model) != model:  # This one may take what that one could not, but for its reasoning.
-            return cls(reasoning_from=end, recall=fields.get("recall", False))
-        view = cls(**fields)
+        end = len(messages)
+        if stored.get("model", model) != model:  # This one may take what that one could not, but for its reasoning.
+            return cls(reasoning_from=end)
+        view = cls.stored(stored)
         starts: dict[str, Any] = {name: min(getattr(view, name), end) for name in _STARTS}
         view = view._replace(
             **starts,
