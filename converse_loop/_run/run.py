@@ -215,7 +215,7 @@ def stop_session(setup: Setup, session: str, owner: str | None) -> bool:
     records = Records.of_session(setup.sessions, session, owner)
     keeper = Keeper(State(""), records, Scheduler())
     has_stopped = mail.stop(keeper)
-    block_on(keeper.report(), setup.on_event)
+    block_on(keeper.report(), _both(setup.on_event))
     return has_stopped
 
 
@@ -229,12 +229,12 @@ def _reason(error: BaseException | None) -> str:
     return "error" if isinstance(error, Exception) else "interrupted"
 
 
-def _both(first: Listener | None, second: Listener | None) -> Listener | None:
-    if not (first and second):
-        return first or second
+def _both(*given: Listener | None) -> Listener | None:
+    """One function for the listeners that are given. Each may be an object that is false, as an empty list is."""
+    listeners = [listener for listener in given if listener is not None]
 
     def listen(event: Event) -> None:
-        first(event)
-        second(event)
+        for listener in listeners:
+            listener(event)
 
-    return listen
+    return listen if listeners else None

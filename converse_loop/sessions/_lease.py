@@ -85,12 +85,6 @@ def holding(store: SessionStore, key: str, timeout: float | None = None) -> Iter
         lease.release()
 
 
-def write_once(store: SessionStore, key: str, records: Mapping[str, bytes]) -> None:
-    """Store records that belong to no run."""
-    with holding(store, key) as lease:
-        lease.write(records, release=True)
-
-
 def update(store: SessionStore, key: str, name: str, change: Callable[[bytes | None], bytes | None]) -> bytes | None:
     """Replace a record that belongs to no run with `change(its value)`, atomically, and give what then stands.
 

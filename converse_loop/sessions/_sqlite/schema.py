@@ -29,8 +29,10 @@ _LEASES = (
     "CREATE TABLE sessions (id TEXT PRIMARY KEY, owner TEXT, until REAL NOT NULL, expires REAL) WITHOUT ROWID",
     "CREATE INDEX expiring ON sessions (expires) WHERE expires IS NOT NULL",
 )
-_RECORDS = "CREATE TABLE records (session TEXT, name TEXT, {padding} value BLOB NOT NULL, PRIMARY KEY (session, name))"
-_PADDED_RECORDS = _RECORDS.format(padding=f"padding BLOB DEFAULT (zeroblob({_PAGE_BYTES})),")
+_RECORDS = (
+    f"CREATE TABLE records (session TEXT, name TEXT, padding BLOB DEFAULT (zeroblob({_PAGE_BYTES})), "
+    "value BLOB NOT NULL, PRIMARY KEY (session, name))"
+)
 _LISTING = (
     "CREATE TABLE listing (session TEXT PRIMARY KEY, updated REAL NOT NULL, owner TEXT, pending INTEGER) WITHOUT ROWID",
     "CREATE INDEX newest ON listing (updated)",
@@ -54,26 +56,22 @@ def prepare(database: Database) -> None:
 
 
 def _prepare(database: Database, db: Connection) -> None:
-    is_journal = database.exclusive  # Nothing is deleted from a batch's journal, and nothing in it is listed.
-    if is_journal:
-        db.execute("BEGIN EXCLUSIVE")
     version = _version(db, database.path)
     if version == VERSION:
         return
-    if not is_journal:
-        if version < 2:
-            _shrink_pages(db, version)
-        db.execute("BEGIN EXCLUSIVE")
-        version = _version(db, database.path)  # Another process may have come first.
+    if version < 2:
+        _shrink_pages(db, version)
+    db.execute("BEGIN EXCLUSIVE")
+    version = _version(db, database.path)  # Another process may have come first.
     if version == 0:
         with suppress(OSError):  # An empty file that someone else made, or no file at all.
             os.chmod(database.path, 0o600)
-        _execute(db, *_LEASES, *_LISTING, _RECORDS.format(padding="") if is_journal else _PADDED_RECORDS)
-    elif version == 1:
+        _execute(db, *_LEASES, _RECORDS)
+    if version < 2:
         _execute(db, *_LISTING)
     if version < 3:
         _execute(db, *_VERSION_3)
-    if version == 1 and not is_journal:
+    if version == 1:
         _pad_and_list(db)
     _execute(db, f"PRAGMA application_id = {_APPLICATION_ID}", f"PRAGMA user_version = {VERSION}")
 
@@ -104,7 +102,7 @@ def _pad_and_list(db: Connection) -> None:
     _execute(
         db,
         "ALTER TABLE records RENAME TO unpadded",
-        _PADDED_RECORDS,
+        _RECORDS,
         "INSERT INTO records (session, name, value) SELECT session, name, value FROM unpadded",
         "DROP TABLE unpadded",
     )
