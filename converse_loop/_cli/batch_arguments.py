@@ -24,10 +24,18 @@ def add_batch_commands(commands: Any, loop: ArgumentParser, approvals: ArgumentP
     add("--job", metavar="s3://BUCKET/PREFIX", help="use Bedrock's batch jobs, at half the price (no tools)")
     add("--role", metavar="ARN", help="with --job: the role as which Bedrock reads and writes there")
 
-    add = commands.add_parser("show", help="show a batch's progress, or one row's transcript").add_argument
-    add("output", metavar="OUT", help="the batch's output, or its journal")
+    add = commands.add_parser(
+        "show", help="show a session's timeline, a batch's progress or one row's transcript"
+    ).add_argument
+    add("output", nargs="?", metavar="OUT", help="the batch's output, or its journal")
     add("id", nargs="?", metavar="ID", help="a row's id")
     add("--journal", type=Path, metavar="PATH", help="if the batch was given one")
+    add("--session", metavar="ID", help="show this conversation, with its model calls, costs and cache misses")
+    add("--store", type=Path, metavar="FILE", help="where sessions are kept (default: the user's state folder)")
+    add("--table", metavar="NAME", help="the DynamoDB table of sessions, in place of a file")
+    add("--owner", help="the session's owner, if several have a session of that name")
+    add("--full", action="store_true", help="cut no text short")
+    add("--request", type=int, metavar="N", help="print the session's Nth request to the model, as JSON")
 
     parents = [rows, queued, changes, approvals]
     add = commands.add_parser("send", parents=parents, help="put a table's rows on an SQS queue").add_argument

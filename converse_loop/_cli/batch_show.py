@@ -7,7 +7,7 @@ from pathlib import Path
 
 from .._access import run_summary
 from .._messages.json import compact
-from .._messages.parts import Part, parts_of
+from .._messages.parts import parts_of
 from ..batch import _migration, _notes
 from ..batch._journal import JournalReader
 from ..batch._ledger import session_shown_as
@@ -15,10 +15,16 @@ from ..batch._outcome import Outcome
 from ..batch._output import journal_of
 from ..errors import UsageError
 from .progress import listed
+from .session_show import show_session
 from .terminal import Terminal, spending
+from .transcript import part_in_words
 
 
 def show(arguments: Namespace, terminal: Terminal, stack: ExitStack) -> int:
+    if (arguments.session is None) == (arguments.output is None):
+        raise UsageError("Name a batch's output, or a conversation with --session ID.")
+    if arguments.session is not None:
+        return show_session(arguments, terminal, stack)
     is_journal = arguments.output.endswith(".journal")
     path = arguments.journal or (Path(arguments.output) if is_journal else journal_of(arguments.output))
     if not (path.is_file() and (journal := stack.enter_context(JournalReader(path))).is_journal()):
@@ -51,7 +57,7 @@ def _transcript(journal: JournalReader, row_id: str) -> Iterator[str]:
     result, is_under_way = run.result, not run.has_ended and journal.is_running()
     for message in run.messages if is_under_way else result.messages:
         for part in parts_of(message):
-            yield _shown(message["role"], part)
+            yield part_in_words(message["role"], part)
     for call in result.pending:
         yield f"waiting: --approve {call.id} runs {call.name} {compact(call.input)}"
     for waiting in result.waiting:
@@ -59,21 +65,3 @@ def _transcript(journal: JournalReader, row_id: str) -> Iterator[str]:
     ending = "running" if is_under_way else result.stop_reason
     spent = Outcome(row_id, result, _charges=run.charges)
     yield f"[{ending}; {result.model or 'no model'}; {spending(spent.usage['totalTokens'], spent.cost)}]"
-
-
-def _shown(role: str, part: Part) -> str:
-    match part:
-        case {"text": text}:
-            return f"{role}: {text}"
-        case {"toolUse": use}:
-            return f"{role} calls {use['name']} {compact(use['input'])}"
-        case {"toolResult": result}:
-            speaker = "tool error" if result.get("status") == "error" else "tool"
-            return "\n".join(_shown(speaker, block) for block in result["content"])
-        case {"json": value}:
-            return f"{role}: {compact(value)}"
-        case {"reasoningContent": {"reasoningText": {"text": text}}}:
-            return f"{role} thinks: {text}"
-        case {"document": {"name": name, "format": kind}}:
-            return f"{role}: [{name}.{kind}]"
-    return f"{role}: [{', '.join(part)}]"
