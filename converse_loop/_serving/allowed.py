@@ -6,12 +6,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from .. import _access
-from .._loop import Loop
+from .. import Loop, Result, RunOptions, _access
 from .._messages.media import Content, is_file, to_messages
 from .._messages.parts import log, parts_of, reply_end
-from .._options import RunOptions
-from .._result import Result
 from ..errors import LimitExceeded
 from .caller import Caller, approver_from_json, approver_to_json
 from .http import HttpResponse, failure

@@ -4,8 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from .. import _access
-from .._loop import Loop
+from .. import Loop, _access
 from ..errors import SetupError
 from ..sessions import SessionStore
 from .caller import Caller, from_metadata, to_metadata

@@ -8,10 +8,8 @@ from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
-from .. import _access
-from .._loop import Loop
+from .. import Loop, RunOptions, _access
 from .._messages.json import digest
-from .._options import RunOptions
 from ..errors import UsageError
 from ..sessions import SessionInfo, SessionStore
 from .allowed import AllowedRun

@@ -6,9 +6,8 @@ import random
 from contextlib import suppress
 from typing import Any
 
-from .. import _access
+from .. import Loop, _access
 from .._aws.clients import close_connections
-from .._loop import Loop
 
 _CREDENTIALS_AT_HAND = ("AWS_ACCESS_KEY_ID", "AWS_LAMBDA_INITIALIZATION_TYPE")
 

@@ -8,12 +8,10 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
-from .. import _access
-from .._loop import Loop
+from .. import Loop, Result, _access
 from .._messages.json import plain
 from .._messages.media import MEDIA, is_file
 from .._messages.parts import Message, Part, is_correction, part_text, parts_of, text_of
-from .._result import Result
 from ..events import Event, Retry, ToolCall, TurnEnd, WaitingCall
 from ..sessions import SessionInfo
 

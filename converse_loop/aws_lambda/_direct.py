@@ -5,11 +5,9 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from .. import _access
-from .._loop import Loop
+from .. import Loop, RunOptions, _access
 from .._messages.json import digest
 from .._messages.media import MEDIA
-from .._options import RunOptions
 from .._serving.allowed import AllowedRun
 from .._serving.body import attached, check_fields, decisions, decoded, prompt_with, results_in
 from .._serving.caller import Caller, from_metadata

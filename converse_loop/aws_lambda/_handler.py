@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from .. import _access
-from .._loop import Loop
+from .. import Loop, _access
 from .._messages.json import digest
 from .._serving import gateway
 from .._serving.body import MAX_ATTACHMENT_BYTES, MAX_BODY_BYTES, Sizes
@@ -100,7 +99,7 @@ class _LambdaFront:
             return _http.serve(self.service, self.principal, event, gateway.deadline_within(seconds, waits))
         owners, deadline = self.service.owners, gateway.deadline_within(seconds)
         if _records.is_from_aws(event):
-            return _records.Delivery(owners, self.prompt_from, deadline).handle(event)
+            return _records.RecordBatch(owners, self.prompt_from, deadline).handle(event)
         return _direct.invoke(owners, event, _retry_id(event, context), deadline)
 
 

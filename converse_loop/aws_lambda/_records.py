@@ -48,7 +48,7 @@ def is_from_aws(event: Mapping[str, Any]) -> bool:
 
 
 @dataclass(frozen=True)
-class Delivery:
+class RecordBatch:
     """One invocation's records."""
 
     owners: Owners

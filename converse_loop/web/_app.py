@@ -16,7 +16,7 @@ from starlette.responses import JSONResponse
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from .._loop import Loop
+from .. import Loop
 from .._serving import gateway, http
 from .._serving.body import MAX_ATTACHMENT_BYTES, MAX_BODY_BYTES, Sizes, parse_body, parse_object
 from .._serving.caller import Caller
@@ -27,7 +27,7 @@ from .._serving.startup import prepare
 from ..errors import UsageError
 from . import _adapter, _ag_ui_input
 from ._ag_ui_events import AgUiEvents
-from ._exchange import Answering, Exchange, OwnEvents, read_body
+from ._exchange import Answering, OwnEvents, RunResponse, read_body
 from ._page import site, views
 from ._page.events import PageEvents
 from ._page.site import Page
@@ -140,7 +140,7 @@ class _Front:
             if not isinstance(answer, ViewedRun):
                 return answering.whole(answer)
             self._runs.require_room()
-            return Exchange(answer, deadline, answering, self._runs)
+            return RunResponse(answer, deadline, answering, self._runs)
         except ClientDisconnect:
             return answering.whole(http.HttpResponse(499))
         except HTTPException as error:  # From one of the application's own functions.

@@ -75,7 +75,7 @@ class Answering:
         return responses.Response(response.text, response.status, {**response.all_headers, **self.headers})
 
 
-class Exchange:
+class RunResponse:
     """An ASGI response that carries a run out: as a stream in a dialect or, with none, as one JSON reply.
 
     The run has a task of its own and never waits for the client, so one who stops reading cannot hold a session.

@@ -65,7 +65,9 @@ def test_a_missing_region_fails_the_request_and_not_the_import(monkeypatch):
 
 @pytest.mark.parametrize("who", ["direct", "customer-1", None])
 @pytest.mark.parametrize("with_ids", [False, True])
-def test_a_prompt_with_one_read_only_call_takes_at_most_four_dynamodb_requests(dynamodb, who, with_ids):
+def test_a_prompt_with_one_read_only_call_takes_four_dynamodb_requests_and_one_to_look_its_id_up(
+    dynamodb, who, with_ids
+):
     shop = Shop(DynamoDBSessions("sessions", client=dynamodb, ttl=30 * 86_400), read_only=True)
     handler, session = make_handler(shop.loop), None
     for number in range(3):  # A new session, and then one that exists.
@@ -74,7 +76,8 @@ def test_a_prompt_with_one_read_only_call_takes_at_most_four_dynamodb_requests(d
         reply = handler(body, Context()) if who == "direct" else post(handler, body, who)
         session = reply["session"]
         assert (reply["text"], len(shop.refunds)) == ("Refunded A1.", number + 1)
-        assert 0 < dynamodb.calls.total() <= 4, dynamodb.calls
+        may_be_a_repeat = number > 0 and (with_ids or who == "direct")
+        assert 0 < dynamodb.calls.total() <= 4 + may_be_a_repeat, dynamodb.calls
 
 
 SNAPSHOT = """
@@ -121,7 +124,7 @@ def test_the_package_takes_under_a_third_of_lambdas_250_mb():
     assert own + sum(sizes.values()) < 250e6 / 3
 
 
-def test_a_boto3_that_predates_prompt_caching_still_works(tmp_path, monkeypatch):
+def test_a_boto3_that_predates_prompt_caching_is_named_as_the_cause(tmp_path, monkeypatch):
     model = botocore.session.get_session().get_service_data("bedrock-runtime")
     for shape in ("ContentBlock", "SystemContentBlock", "Tool"):
         del model["shapes"][shape]["members"]["cachePoint"]
@@ -134,4 +137,5 @@ def test_a_boto3_that_predates_prompt_caching_still_works(tmp_path, monkeypatch)
         monkeypatch.setenv("AWS_DATA_PATH", str(tmp_path))
         old = botocore.session.get_session().create_client("bedrock-runtime", endpoint_url=url)
         assert "cachePoint" not in old.meta.service_model.shape_for("ContentBlock").members
-        assert make_handler(Loop(client=old, system="Be kind. " * 5000))({"prompt": "Hi"}, Context())["done"]
+        with pytest.raises(HandlerError, match="boto3 is too old"):
+            make_handler(Loop(client=old, system="Be kind. " * 5000))({"prompt": "Hi"}, Context())
