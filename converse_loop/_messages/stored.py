@@ -22,10 +22,23 @@ class StoredFile:
         """The first use blocks."""
         return self._read(self.name)
 
+    @property
+    def is_read(self) -> bool:
+        return "data" in vars(self)
+
 
 def with_files(message: Message) -> Message:
     """The message with its files' bytes. This may block."""
     return replace_files(message, lambda kind, file, data: data.data if isinstance(data, StoredFile) else data)
+
+
+def with_read_files(message: Message) -> Message:
+    """The message with the bytes of those files that have been read, and with None for the others."""
+
+    def if_read(kind: str, file: Part, data: Any) -> Any:
+        return (data.data if data.is_read else None) if isinstance(data, StoredFile) else data
+
+    return replace_files(message, if_read)
 
 
 def replace_files(holder: Part, replace: Callable[[str, Part, Any], Any]) -> Part:

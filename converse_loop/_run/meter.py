@@ -25,7 +25,7 @@ class Meter:
     def add(self, call: ModelCall, state: State, purpose: Purpose) -> None:
         if call.charge:
             self._unreported.append((call.charge, purpose))
-        if log := getattr(self._records, "turns", None):
+        if log := self._records.turns:
             from ..sessions._turns.recorder import Recorder
 
             self._recorder = self._recorder or Recorder(log, parent=state.scope or None)

@@ -10,6 +10,7 @@
     d/<call id>          a decision that was made on a call. With "=result", a result that came for it
     r/<key>              the state in which an earlier request ended
     a/<call id>/...      all of the above, for a loop that was used as a tool
+    t/..., x/...         the record of model calls, children's included. See `_turns.log`
 
 `state` is always written last, and nothing counts until it names it. So a kill between two writes leaves the session
 as it was.
@@ -77,7 +78,7 @@ def decode(data: bytes, read: Read = lambda prefix: {}) -> Any:
 
 
 def _read_file(read: Read, name: str) -> bytes:
-    with _reading():
+    with reading():
         if not (data := decode(read(name).get(name, b"\nnull"))):
             raise SessionError(_GONE)
         return bytes(data)
@@ -105,10 +106,10 @@ def erased_files(state: State, position: int) -> dict[str, bytes]:
 
 def place(state: State, position: int) -> str:
     """A regeneration never overwrites a message, since the results of earlier requests may still need it."""
-    return _place(position, state.generation(position))
+    return place_of(position, state.generation(position))
 
 
-def _place(position: int, generation: int) -> str:
+def place_of(position: int, generation: int) -> str:
     return f"{position:08}.{generation}" if generation else f"{position:08}"
 
 
@@ -126,9 +127,9 @@ def calls_prefix(state: State) -> str:
     return f"c/{place(state, len(state.messages) - 1)}/"
 
 
-def state_record(state: State, changes: int, info: Json | None) -> bytes:
+def state_record(state: State, changes: int, info: Json | None, turns: Json | None) -> bytes:
     """`changes` is how many records there are under `calls_prefix`."""
-    return encode({"format": VERSION, "info": info, **_fields.write_state(state), "changes": changes})
+    return encode({"format": VERSION, "info": info, **_fields.write_state(state), "changes": changes, "turns": turns})
 
 
 def ended_record(state: State) -> bytes:
@@ -141,12 +142,12 @@ def ended_record(state: State) -> bytes:
 def closed_record(reply: ClosedReply) -> tuple[str, bytes]:
     """The results themselves are in the history."""
     calls = [call._replace(ending=call.ending and call.ending._replace(content=[]), given=None) for call in reply.calls]
-    return f"o/{_place(reply.position, reply.generation)}", encode([_fields.write_call(call) for call in calls])
+    return f"o/{place_of(reply.position, reply.generation)}", encode([_fields.write_call(call) for call in calls])
 
 
 def closed_replies(state: State, start: int, read_from: ReadFrom) -> tuple[ClosedReply, ...]:
     """Those of the state's history from `start` on."""
-    with _reading():
+    with reading():
         records, closed = read_from("o/", f"o/{start:08}"), []
         for position in range(start, len(state.messages) - 1):
             if record := records.get(f"o/{place(state, position)}"):
@@ -157,7 +158,7 @@ def closed_replies(state: State, start: int, read_from: ReadFrom) -> tuple[Close
 
 
 def read_head(record: bytes) -> Json:
-    with _reading():
+    with reading():
         head: Json = decode(record)
         if head["format"] > VERSION:
             raise SessionError(f"This session has format {head['format']}. Upgrade converse-loop to open it.")
@@ -175,7 +176,7 @@ def load(read: Read, key: str = STATE) -> State | None:
 
 def state_from(head: Json, read: Read, read_from: ReadFrom | None = None) -> State:
     """With `read_from`, messages that a summary stands for are left unread."""
-    with _reading():
+    with reading():
         if head["format"] == 1:
             return _from_format_1(head, read)
         head = _migration.current_head(head)
@@ -216,7 +217,7 @@ def _with_messages(state: State, count: int, read: Read, read_from: ReadFrom | N
 
 def all_messages(state: State, read: Read) -> list[Message]:
     """The history, with what was left unread."""
-    with _reading():
+    with reading():
         records, head = read("m/"), read(STATE).get(STATE)
         if head is None or read_head(head).get("nonce") != state.nonce:
             raise SessionError(_GONE)
@@ -227,7 +228,7 @@ def all_messages(state: State, read: Read) -> list[Message]:
 
 
 def one_message(state: State, position: int, read: Read) -> Message:
-    with _reading():
+    with reading():
         key = message_key(state, position)
         message: Message = decode(read(key)[key], read)
         return message
@@ -270,7 +271,7 @@ def info_of(key: str, read: Read) -> Json | None:
 
 
 @contextmanager
-def _reading() -> Iterator[None]:
+def reading() -> Iterator[None]:
     try:
         yield
     except (ValueError, LookupError, TypeError) as error:

@@ -13,6 +13,7 @@ from ._inbox import Inbox
 from ._lease import Lease
 from ._notes import Notes
 from ._store import SessionStore, key_of
+from ._turns.log import TurnLog
 
 
 class _Saved(NamedTuple):
@@ -42,6 +43,8 @@ class Records:
         self._loaded = 0  # The length of the history as it was loaded.
         self._closed = 0  # How many of the state's closed replies are stored.
         self._children: dict[str, Records] = {}
+        self.turns = TurnLog() if listed_as else None
+        """The session's record of model calls, which its children share. A batch's row keeps none."""
 
     @classmethod
     def of_session(
@@ -62,6 +65,7 @@ class Records:
         """They are part of this session, so they share its lease, its expiry and its deletion."""
         if call_id not in self._children:
             self._children[call_id] = Records(self._store, self._key, f"{self._prefix}a/{call_id}/", self._lease)
+            self._children[call_id].turns = self.turns
         return self._children[call_id]
 
     # Reading.
@@ -85,6 +89,8 @@ class Records:
         state = _format.state_from(head, self._read, None if whole else self._read_from)
         self._saved, self._loaded, self._closed = _Saved(state, head.get("changes", 0)), len(state.messages), 0
         self._waiting = {}
+        if self._listed_as:
+            self.turns = TurnLog(head.get("turns"))
         decided = _migration.earlier_decisions(head, state).items()
         self.keep_verdicts({call_id: made for call_id, made in decided if not self._record(f"d/{call_id}")}, None)
         return state
@@ -177,6 +183,8 @@ class Records:
             self._saved = _Saved(state, 0)
             return
         assert self._lease
+        pages, turns = self.turns.flush() if self.turns and self._listed_as else ({}, None)
+        self._waiting |= pages
         records = (
             self._waiting | self._new_messages(state) | dict(map(_format.closed_record, state.closed[self._closed :]))
         )
@@ -191,7 +199,7 @@ class Records:
                 records[f"{_format.calls_prefix(state)}{changes}"] = encode(calls)
                 changes += 1
         info = _format.info(state, *self._listed_as, time.time()) if self._listed_as else None
-        records[STATE] = _format.state_record(state, changes, info)
+        records[STATE] = _format.state_record(state, changes, info, turns)
         self._lease.write({self._prefix + name: data for name, data in records.items()}, release=release)
         self._saved, self._waiting, self._closed = _Saved(state, changes), {}, len(state.closed)
 

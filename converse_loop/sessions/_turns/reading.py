@@ -10,6 +10,7 @@ from typing import Any
 
 from ..._core.state import State
 from ..._messages.parts import Message
+from ..._messages.stored import with_files
 from ..._messages.usage import Charge, Purpose, cost, summed
 from ...errors import SessionError
 from .. import _format
@@ -73,8 +74,7 @@ class _Stored:
     def message(self, position: int, generation: int) -> Message:
         if self._messages is None:
             self._messages = self._records("m/")
-        message: Message = _format.decode(self._messages[f"m/{_format._place(position, generation)}"])
-        return message
+        return with_files(_format.decode(self._messages[f"m/{_format.place_of(position, generation)}"], self._read))
 
     def _records(self, prefix: str) -> dict[str, bytes]:
         records, head = dict(self._read(prefix)), self._read(_format.STATE).get(_format.STATE)
@@ -96,7 +96,7 @@ class _Recipe:
         row, piece, chain = self.rows[self.index], self.stored.piece, [self.index]
         while (base := self.bases[chain[-1]]) is not None:
             chain.append(base)
-        with _format._reading():
+        with _format.reading():
             messages = []
             for earlier in map(self.rows.__getitem__, reversed(chain)):
                 for held in earlier["added"]:
@@ -111,7 +111,7 @@ def read_turns(store: SessionStore, session: str, owner: str | None) -> list[Tur
     record = read(_format.STATE).get(_format.STATE)
     if record is None or not (log := (head := _format.read_head(record)).get("turns")):
         return []
-    with _format._reading():
+    with _format.reading():
         pages = read(PAGES) if log["pages"] else {}
         rows = [row for number in range(log["pages"]) for row in rows_in(_format.decode(pages[page_name(number)]))]
         rows += rows_in(log["newest"])

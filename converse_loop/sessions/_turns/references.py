@@ -14,6 +14,7 @@ from typing import Any, TypeAlias
 
 from ..._core.state import UNREAD, State
 from ..._messages.parts import BLOCKED, Message, parts_of
+from ..._messages.stored import with_read_files
 from .sections import text_of
 
 Description: TypeAlias = list[int] | dict[str, Any]
@@ -48,7 +49,7 @@ class _History:
 
     def find(self, message: Message) -> int | None:
         messages = self._state.messages
-        is_next = self._next < len(messages) and messages[self._next] == message
+        is_next = self._next < len(messages) and with_read_files(messages[self._next]) == message
         position = self._next if is_next else self._positions.get(text_of(message))
         self._next = (self._next if position is None else position) + 1
         return position
@@ -80,7 +81,9 @@ class _History:
 
     def _stored(self) -> Iterator[tuple[int, Message]]:
         messages = self._state.messages
-        return ((at, messages[at]) for at in range(self._since, len(messages)) if messages[at] is not UNREAD)
+        for position in range(self._since, len(messages)):
+            if messages[position] is not UNREAD:
+                yield position, with_read_files(messages[position])  # A file that was sent has been read.
 
     @cached_property
     def _positions(self) -> dict[str, int]:
