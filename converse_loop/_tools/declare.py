@@ -25,6 +25,7 @@ from .signature import Signature, signature_of
 F = TypeVar("F", bound=Callable[..., Any])
 
 LEGAL_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
+_MAX_YIELDED_CHARS = 1_000_000
 
 
 class _Keywords(TypedDict, total=False):
@@ -176,9 +177,6 @@ class Tool:
         except (BadCall, RecursionError) as error:
             raise BadCall(f"Invalid arguments for {self.name}: {error}.") from None
 
-    def plain_arguments(self, input: Any) -> Arguments | None:
-        return None
-
     def with_real_names(self, input: Any) -> Any:
         """The input, for a caller who runs the tool itself and knows nothing of the names that stood in."""
         return decoded(input, self.schema, self._stand_ins) if self._stand_ins else input
@@ -212,21 +210,25 @@ class Tool:
 
         A lazy result does its work while it is read, so the reading is guarded as the call is, and may raise.
         """
-        value, running = self.call(values, ctx), self._running(ctx)
-        if inspect.isawaitable(value):
-            return running.finish(_read_when_ready(value, limit))
-        with running.current():
-            return read_result(value, limit)
-
-    def call(self, values: dict[str, Any], ctx: ToolContext[Any]) -> Any:
-        """Whatever the function returns, which may be an awaitable."""
-        assert self.signature and self.function
         running = self._running(ctx)
         with running.current():
-            value = self.signature.call(self.function, values, ctx)
-            if inspect.isgenerator(value):
-                value = plain(value, limit=1_000_000)
+            value = self._invoke(values, ctx)
+            if not inspect.isawaitable(value):
+                return read_result(value, limit)
+        return running.finish(_read_when_ready(value, limit))
+
+    def call(self, values: dict[str, Any], ctx: ToolContext[Any]) -> Any:
+        """Whatever the function returns, which may be an awaitable. What a generator yields is given as a list."""
+        running = self._running(ctx)
+        with running.current():
+            value = self._invoke(values, ctx)
+            if inspect.isgenerator(value):  # Its body runs only now, and may yet fail.
+                value = plain(value, limit=_MAX_YIELDED_CHARS)
         return running.finish(value) if inspect.isawaitable(value) else value
+
+    def _invoke(self, values: dict[str, Any], ctx: ToolContext[Any]) -> Any:
+        assert self.signature and self.function
+        return self.signature.call(self.function, values, ctx)
 
     def _running(self, ctx: ToolContext[Any]) -> RunningCall:
         return RunningCall(self.name, self._marks, bool(self.options.approval) and not self._predicate, ctx)

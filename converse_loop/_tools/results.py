@@ -133,11 +133,6 @@ def _search_result(given: Part, limit: int) -> Part:
     return {"searchResult": result | {"content": content}}
 
 
-def failure_of(name: str, error: BaseException, limit: int, *, details: bool) -> list[Part]:
-    log_failure(name, error, None)
-    return failure_content(error, limit, details=details)
-
-
 def failure_content(error: BaseException, limit: int, *, details: bool) -> list[Part]:
     """A tool's failure, described for the model.
 

@@ -48,7 +48,11 @@ def test_decimals_and_dates_are_converted(read_as):
 
 
 def test_a_value_that_cannot_be_converted_is_a_success_with_a_note(read_as):
-    assert read_as(1 / n for n in (1, 0)).startswith("[The call succeeded")
+    class Unreadable(dict):
+        def items(self):
+            raise RuntimeError
+
+    assert read_as(Unreadable(a=1)).startswith("[The call succeeded")
 
 
 def test_what_databases_return_is_readable(read_as):

@@ -88,7 +88,7 @@ def test_a_shared_object_outside_any_cycle_is_shown_each_time():
     [
         lambda: doubled(lambda pair: Box(inside=pair)),
         lambda: Box(inside=itertools.count()),
-        lambda: b"%PDF-1.7" + bytes(5_000_000),
+        lambda: b"%PDF-1.7" + bytes(15_000_000),
         lambda: {"image": {"format": "png", "source": {"bytes": b"\x89PNG" + bytes(4_000_000)}}},
     ],
 )
