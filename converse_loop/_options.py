@@ -85,6 +85,8 @@ class _HowToRun(TypedDict, total=False):
     """The system prompt: a string, or a list of blocks."""
     max_tool_calls: int | None
     """Calls in one run: 100 by default. Further ones get error results, and then MaxToolCallsExceeded is raised."""
+    tool_budget: int | None
+    """Tokens of tool definitions: 20,000 by default. Past it, the model searches for tools. None offers them all."""
     max_parallel_calls: int
     """How many read-only calls run at once: 32 by default. With 1 they stay on the caller's thread where they can."""
     token_budget: int | None

@@ -10,7 +10,7 @@ from .calls import OpenReply
 from .opening import Request, begin_deciding, not_waiting, regenerate
 from .progress import Prepared, add_prepared, leave_reply
 from .rules import Asks, Rules
-from .state import RunState, State, with_calls, with_run
+from .state import RunState, State, with_calls, with_run, with_use_tool
 
 
 def adopt(state: State, request: Request, rules: Rules, *, may_be_empty: bool = False) -> State:
@@ -19,7 +19,7 @@ def adopt(state: State, request: Request, rules: Rules, *, may_be_empty: bool = 
     If its last reply may have been paused for approval, that reply is left open, without what follows it. Its calls
     then have to be prepared before `with_pause` can tell.
     """
-    messages = request.prompt
+    messages, state = request.prompt, with_use_tool(state, rules)
     if not (messages or may_be_empty):
         raise UsageError("There is nothing to run. Pass a prompt, or a session to resume.")
     if request.decisions:  # The ids were made under the nonce of the run that paused.

@@ -66,6 +66,8 @@ class Rules(NamedTuple):
     """Each tool's default arguments, since a call that spells one out is still the same call."""
     answer_tool: str | None = None
     """The tool through which a typed answer may come. It does not count as a call."""
+    use_tool: str | None = None
+    """The tool through which the model calls the others, where there are too many to offer."""
 
     def traits(self, name: str) -> Traits:
         return self.tools.get(name, UNDECLARED)

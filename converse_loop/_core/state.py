@@ -7,6 +7,7 @@ from .._messages.json import digest
 from .._messages.parts import Message, Part, calls_in, is_prompt, parts_of, text_of
 from .._messages.usage import Charge, add_charge
 from .calls import Answer, Call, OpenReply, Stage, open_leaves
+from .rules import Rules
 
 UNREAD: Message = {"role": "user", "content": []}
 """Stands in the history for a stored message that was not read, because no request needs it."""
@@ -121,6 +122,8 @@ class State(NamedTuple):
     answered_at: float | None = None
     stored_title: str = ""
     metadata: Mapping[str, Any] = {}
+    use_tool: str | None = None
+    """The tool whose calls in this history stand for calls to the tools that they name."""
     closed: tuple[ClosedReply, ...] = ()
     """Those since the state was loaded. Each is stored once, and read only to list calls."""
     unreported: tuple[Call, ...] = ()
@@ -145,11 +148,12 @@ class State(NamedTuple):
         return call_id.startswith(f"{self.nonce}-") and len(call_id) < 64
 
     def calls_of(self, parts: list[Part], position: int) -> tuple[Call, ...]:
-        """The calls of the reply at this position, as the model gave them."""
+        """The calls of the reply at this position, as the model meant them."""
         calls = []
         for use in calls_in(parts):
             call_id = self.call_id(position, use.number, use.use_id, use.name, use.input)
-            calls.append(Call(use.number, call_id, use.use_id, use.name, use.input, use.input, self.scope or None))
+            name, input = use.meant() if use.name == self.use_tool else (use.name, use.input)
+            calls.append(Call(use.number, call_id, use.use_id, name, input, input, self.scope or None))
         return tuple(calls)
 
     @property
@@ -211,6 +215,12 @@ class State(NamedTuple):
             if is_prompt(message):
                 return " ".join(text_of(parts_of(message))[: 4 * TITLE_CHARS].split())[:TITLE_CHARS]
         return ""
+
+
+def with_use_tool(state: State, rules: Rules) -> State:
+    """Calls that went through the tool keep their meaning when a loop no longer offers it."""
+    kept = None if state.use_tool in rules.tools else state.use_tool
+    return state._replace(use_tool=rules.use_tool or kept)
 
 
 def with_run(state: State, **changes: Any) -> State:

@@ -1,8 +1,12 @@
 """Converse's own messages and parts, as plain dicts, and the few things that every layer asks of them."""
 
+import json
 import logging
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any, Literal, NamedTuple, TypeAlias, TypedDict
+
+from .json import plain
 
 Part: TypeAlias = dict[str, Any]
 Message: TypeAlias = dict[str, Any]
@@ -51,6 +55,17 @@ class Use(NamedTuple):
     use_id: str
     name: str
     input: Any
+
+    def meant(self) -> tuple[str, Any]:
+        """For a call to `use_tool`, the name and the input of the call that it stands for, or its own if malformed."""
+        match self.input:
+            case {"name": str(name), **rest} if rest.keys() <= {"input"}:
+                input = {} if rest.get("input") is None else rest["input"]
+                if isinstance(input, str):  # Models often write a nested object as JSON in a string.
+                    with suppress(ValueError, RecursionError):
+                        input = plain(json.loads(input))
+                return name, input
+        return self.name, self.input
 
 
 class CallDelta(NamedTuple):

@@ -50,7 +50,7 @@ class Hooks:
         hooks = self
         for name in call.via:
             if child := hooks._setup.children.get(name):
-                hooks = Hooks(child, hooks.around, self._keeper)
+                hooks = Hooks(child.latest, hooks.around, self._keeper)
         return hooks
 
     def context_in_tool(
@@ -108,7 +108,7 @@ class Hooks:
 
     def _validate(self, call: Call) -> Steps[tuple[Tool, Arguments]]:
         tool = self._find(call.name)
-        return tool, (yield from self._scheduler.finish(partial(tool.validate, call.input)))
+        return tool, (yield from self._scheduler.finish(partial(self._setup.toolbox.validate, tool, call.input)))
 
     def _find(self, name: str) -> Tool:
         """Raises BadCall."""
@@ -126,6 +126,8 @@ class Hooks:
         return Tool(tool(recall.recall, name=name, read_only=True))
 
     def _before_tool(self, call: Call, tool: Tool, given: Arguments) -> Steps[Arguments]:
+        if call.name == self._setup.toolbox.find_tool:  # It shows only what a smaller loop's request would hold.
+            return given
         arguments = given
         for hook in self.around.before_tools:
             shown = ToolCall(call.id, call.name, plain(arguments.json), parent=call.parent)

@@ -103,6 +103,7 @@ class Run:
             yield from self._serve_latecomers(box, span)
 
     def _serve_caller(self, span: Span) -> Steps[Mail | None]:
+        self._setup = yield from self._setup.current(self.scheduler)
         blocks = not isinstance(self._given.input, str | None) or self._setup.before_prompt is not None
         request = yield from self.scheduler.finish(self._request, blocks=blocks)
         return (yield from self._serve(request, span, is_callers=True))

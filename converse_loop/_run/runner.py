@@ -8,6 +8,7 @@ from .._core import deciding, memory, progress, transitions
 from .._core.calls import Call
 from .._core.progress import Prepared
 from .._core.rules import Limits, Rules
+from .._core.state import with_use_tool
 from .._core.steps import (
     Ask,
     CheckAnswer,
@@ -131,6 +132,7 @@ class Runner:
         return prepared
 
     def _ask(self) -> Steps[None]:
+        self._keeper.state = with_use_tool(self._keeper.state, self._setup.rules)
         keeper, state, is_screened = self._keeper, self._keeper.state, self._setup.after_reply is not None
         turn, self.given_turn = self.given_turn, None
         shown = Streamed(self._setup.output if self._around.is_streamed else None)
@@ -176,7 +178,8 @@ class Runner:
 def _run_child(
     setup: Setup, around: Surroundings, keeper: Keeper, span: Span, limits: Callable[[], Limits]
 ) -> Steps[None]:
-    return Runner(setup, around, keeper, span, limits).run()
+    setup = yield from setup.current(around.scheduler)
+    yield from Runner(setup, around, keeper, span, limits).run()
 
 
 def _log_repeats(calls: list[Call]) -> None:

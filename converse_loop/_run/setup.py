@@ -5,7 +5,8 @@ from __future__ import annotations
 import sys
 import zlib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from .._core.rules import Asks, Limits, Rules, Traits
 from .._options import AfterTool, BeforeTool, LoopOptions, TextHook
 from .._tools.context import ToolContext
 from .._tools.declare import Tool
+from .._tools.find import TOOL_BUDGET, within_budget
 from .._tools.functions import is_async
 from .._tools.marks import declared_function
 from .._tools.output import ANSWER_TOOL, Output
@@ -25,7 +27,7 @@ from ..errors import ToolDefinitionError, UsageError
 from ..sessions._store import SessionStore, complete
 from .model import Gate
 from .recall import recall_spec
-from .waiting import Listener, Scheduler
+from .waiting import Listener, OutOfTime, Scheduler, Steps
 
 MAX_PARALLEL_CALLS = 32
 CHILD = "__converse_loop_child__"
@@ -56,12 +58,15 @@ class Setup:
     """The name of the recall tool."""
     all_repeatable: bool = False
     """The course's functions run a call however often the model makes it, as the lessons have it."""
+    given: Mapping[str, Any] = field(default_factory=dict)
+    """The arguments of `Loop`, from which the setup is made again when its tools change."""
+    _latest: list[Setup] = field(default_factory=list, init=False)
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Setup:
         """From the arguments of `Loop`."""
         rest = dict(given)
-        toolbox = _toolbox(rest)
+        toolbox = within_budget(_toolbox(rest), rest.pop("tool_budget", TOOL_BUDGET))
         kind = rest.pop("output", None)
         output = None if kind is None else Output(kind)
         if output and ANSWER_TOOL in toolbox.tools:
@@ -71,6 +76,7 @@ class Setup:
         own = {name: rest.pop(name) for name in as_given if name in rest}
         own["max_result_chars"] = rest.pop("max_result_chars", MAX_RESULT_CHARS) or sys.maxsize
         sessions = rest.pop("sessions", None)
+        own["given"] = given
         recall = "recall"
         while recall in toolbox.tools:
             recall += "_earlier"
@@ -81,6 +87,8 @@ class Setup:
 
     def for_the_course(self) -> Setup:
         """As in the lessons, only the caller's tools are offered, and a call runs however often it is made."""
+        if self.toolbox.use_tool and "tool_budget" not in self.given:
+            return Setup.of({**self.given, "tool_budget": None}).for_the_course()
         offer = self.routes[0].offer._replace(recall=None)
         return replace(self, routes=routes(self.routes[0].options, offer), recall=None, all_repeatable=True)
 
@@ -93,6 +101,25 @@ class Setup:
                 raise UsageError(f"{name} is one function, not {type(hook).__name__}.")
         if not (isinstance(self.max_parallel_calls, int) and self.max_parallel_calls > 0):
             raise UsageError(f"max_parallel_calls is a whole number above 0, not {self.max_parallel_calls!r}.")
+
+    def current(self, scheduler: Scheduler) -> Steps[Setup]:
+        """The setup for a run that begins now, with the tools that its live lists hold."""
+        if self.toolbox.live:
+            with suppress(OutOfTime):  # The run itself reports its deadline.
+                yield from scheduler.attempt(self._refresh, lambda _: None)
+        return self.latest
+
+    @property
+    def latest(self) -> Setup:
+        return self._latest[0] if self._latest else self
+
+    def _refresh(self) -> None:
+        latest = self.latest
+        # A parent, a handler with no store or a batch may be relying on a loop's having no side effects.
+        toolbox = latest.toolbox.refreshed([self.recall, ANSWER_TOOL], only_reads=not self.side_effects)
+        if toolbox is not latest.toolbox:
+            fresh = Setup.of({**self.given, "tools": toolbox})
+            self._latest[:] = [fresh.for_the_course() if self.all_repeatable else fresh]
 
     @cached_property
     def children(self) -> dict[str, Setup]:
@@ -128,7 +155,7 @@ class Setup:
         if self.output:
             traits[ANSWER_TOOL] = _READS
         defaults = {name: _defaults(tool) for name, tool in tools.items()}
-        return Rules(self.limits, traits, defaults, ANSWER_TOOL if self.output else None)
+        return Rules(self.limits, traits, defaults, ANSWER_TOOL if self.output else None, self.toolbox.use_tool)
 
     def require_prices(self) -> None:
         """Raise unless a cost budget can be kept."""
@@ -184,7 +211,7 @@ def plan(given: Mapping[str, Any], toolbox: Toolbox, output: Output | None = Non
     if (forced := options.choice.get("tool")) and forced.get("name") not in (*toolbox.tools, output and ANSWER_TOOL):
         raise UsageError(f"tool_choice names {forced.get('name')!r}, which is not among the tools.")
     offer = Offer(
-        toolbox.entries,
+        toolbox.offered(forced and forced.get("name")),
         answer_tool=output.spec if output else None,
         answer_schema=output.native if output else None,
         recall=recall_spec(recall) if recall else None,

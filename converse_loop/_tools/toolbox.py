@@ -1,13 +1,14 @@
 """Sets of tools: the registry, and what one run offers."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
-from typing import Any, Protocol, TypeAlias
+import copy
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, MutableMapping
+from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 from .._messages.foreign import cache_point_of
 from .._messages.parts import Part, log
 from ..errors import BadCall, ToolDefinitionError
 from .clock import get_current_datetime, get_current_datetime_schema
-from .declare import Tool
+from .declare import Arguments, Tool
 from .editor import editor_tool
 
 Function: TypeAlias = Callable[..., Any]
@@ -21,7 +22,17 @@ class MCPTool(Protocol):
     input_schema: dict[str, Any]
 
 
-Tools: TypeAlias = Iterable[Function | Mapping[str, Any] | MCPTool] | Mapping[str, Function]
+@runtime_checkable
+class LiveTools(Protocol):
+    """A list of functions that may change between runs, such as an MCP server's."""
+
+    def refresh(self) -> None:
+        """Bring the list up to date. It may block."""
+
+    def copy(self) -> list[Function]: ...
+
+
+Tools: TypeAlias = Iterable[Function | Iterable[Function] | Mapping[str, Any] | MCPTool] | Mapping[str, Function]
 
 
 class ToolRegistry(MutableMapping[str, Function]):
@@ -59,6 +70,10 @@ TOOLS = ToolRegistry()
 class Toolbox:
     """The tools on offer. No other can run."""
 
+    find_tool: str | None = None
+    use_tool: str | None = None
+    """The names of the tools through which the others are found and called, where there are too many to offer."""
+
     def __init__(
         self,
         tools: Tools,
@@ -71,23 +86,36 @@ class Toolbox:
         self.tools: dict[str, Tool] = {}
         self.entries: list[Part] = []
         """The `toolConfig.tools` list, with any server tools and cache points of the caller's."""
+        self.live: list[tuple[LiveTools, list[Function]]] = []
+        """Each list that may change, and what was in it."""
         if isinstance(tools, Mapping) and all(map(callable, tools.values())):
             for name, function in tools.items():
                 self._add(Tool(function, name=name))
             tools = ()
         for item in [*_listed(tools), *(config or {}).get("tools", ())]:
-            if callable(item):
-                self._add(Tool(item))
-            elif isinstance(item, Mapping):
-                self._add_dict(item, registry)
-            elif hasattr(item, "input_schema") or hasattr(item, "inputSchema"):
-                self._add_mcp_tool(item, registry)
-            elif hasattr(item, "__aenter__"):
-                raise ToolDefinitionError("Connect first, as in `with mcp_tools(...) as tools:`, and pass `tools`.")
-            else:
-                raise ToolDefinitionError(f"A tool is a function, a schema dict or an MCP Tool, not {item!r}.")
+            self._add_item(item, registry)
         if text_editor:
             self._add_editor(text_editor, registry)
+
+    def offered(self, forced: str | None) -> list[Part]:
+        """The entries that are in a request. `forced` is the tool that `tool_choice` names."""
+        return self.entries
+
+    def _add_item(self, item: Any, registry: Mapping[str, Function]) -> None:
+        if callable(item):
+            self._add(Tool(item))
+        elif _is_live(item):
+            self.live.append((item, functions := item.copy()))
+            for function in functions:
+                self._add(Tool(function))
+        elif isinstance(item, Mapping):
+            self._add_dict(item, registry)
+        elif hasattr(item, "input_schema") or hasattr(item, "inputSchema"):
+            self._add_mcp_tool(item, registry)
+        elif hasattr(item, "__aenter__"):
+            raise ToolDefinitionError("Connect first, as in `with mcp_tools(...) as tools:`, and pass `tools`.")
+        else:
+            raise ToolDefinitionError(f"A tool is a function, a schema dict or an MCP Tool, not {item!r}.")
 
     def _add_dict(self, item: Mapping[str, Any], registry: Mapping[str, Function]) -> None:
         match item:
@@ -126,11 +154,38 @@ class Toolbox:
         self.entries.append({"toolSpec": editor.spec, "editorType": version})
 
     def with_more(self, functions: Iterable[Function]) -> "Toolbox":
-        more = Toolbox(())
-        more.tools, more.entries = dict(self.tools), list(self.entries)
-        for function in functions:
-            more._add(Tool(function))
+        more, added = Toolbox(()), Toolbox(functions)
+        more.tools, more.entries, more.live = dict(self.tools), list(self.entries), self.live + added.live
+        for tool in added.tools.values():
+            more._add(tool)
         return more
+
+    def refreshed(self, reserved: Collection[str | None], *, only_reads: bool) -> "Toolbox":
+        """With what the live lists hold now, or this toolbox if none has changed. It blocks.
+
+        A newcomer whose name is taken is left out, so that a server can neither replace a tool nor break the loop.
+        """
+        for source, _ in self.live:
+            source.refresh()
+        live = [(source, source.copy()) for source, _ in self.live]
+        before, now = ({id(item): item for _, items in lists for item in items} for lists in (self.live, live))
+        if before.keys() == now.keys():
+            return self
+        gone = before.keys() - now.keys()
+        tools = {name: tool for name, tool in self.tools.items() if id(tool.function) not in gone}
+        dropped = self.tools.keys() - tools.keys()
+        entries = [entry for entry in self.entries if entry.get("toolSpec", {}).get("name") not in dropped]
+        for tool in (Tool(function) for key, function in now.items() if key not in before):
+            if tool.name in tools or tool.name in reserved:
+                log.warning("The new tool %r is left out, since its name is taken", tool.name)
+            elif only_reads and not tool.options.read_only:
+                log.warning("The new tool %r is left out of a loop that only reads. Make a new Loop for it", tool.name)
+            else:
+                tools[tool.name] = tool
+                entries.append({"toolSpec": tool.spec})
+        fresh = copy.copy(self)
+        fresh.tools, fresh.entries, fresh.live = tools, entries, live
+        return fresh
 
     def _add(self, tool: Tool) -> None:
         if self.tools.setdefault(tool.name, tool) is not tool:
@@ -143,12 +198,20 @@ class Toolbox:
             raise BadCall(f"Unknown tool {name[:100]!r}. The tools are: {', '.join(self.tools) or 'none'}.")
         return self.tools[name]
 
+    def validate(self, tool: Tool, input: Any) -> Arguments:
+        """Raises a BadCall that tells the model how to fix its call."""
+        return tool.validate(input)
+
+
+def _is_live(tools: Any) -> bool:
+    return isinstance(tools, list) and isinstance(tools, LiveTools)
+
 
 def _listed(tools: Any) -> Iterator[Any]:
     """One tool or many. A list may hold lists, such as each of two servers' tools."""
     if hasattr(tools, "tools") and hasattr(tools, "model_dump"):  # All that `list_tools()` returned.
         yield from tools.tools
-    elif isinstance(tools, Mapping | str) or callable(tools) or hasattr(tools, "model_dump"):
+    elif isinstance(tools, Mapping | str) or callable(tools) or _is_live(tools) or hasattr(tools, "model_dump"):
         yield tools
     elif isinstance(tools, Iterable):
         for item in tools:

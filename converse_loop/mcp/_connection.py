@@ -10,8 +10,8 @@ from time import monotonic
 from typing import Any, TypeVar
 
 from .._messages.parts import log
-from ..errors import ConverseLoopError
-from ._failures import described, failure_of, is_pipe_closed, is_session_lost, not_run, unreachable
+from ..errors import ConverseLoopError, NotRun
+from ._failures import described, failure_of, is_pipe_closed, is_session_lost, unreachable
 from ._session import Session
 from ._transport import Delivery, delivery
 
@@ -61,7 +61,7 @@ class Connection:
             if not self._is_closed:
                 return asyncio.run_coroutine_threadsafe(request, self._own_loop())
         request.close()
-        raise not_run(_ENDED)
+        raise NotRun(_ENDED)
 
     def _own_loop(self) -> asyncio.AbstractEventLoop:
         if self._process != os.getpid():
@@ -106,7 +106,7 @@ class Connection:
     async def _open_session(self) -> Session:
         """Raises ToolError. Requests that come while the server starts all wait for that one start."""
         if self._is_closed:
-            raise not_run(_ENDED)
+            raise NotRun(_ENDED)
         if self._session is None or (self._session.is_retired and monotonic() >= self._next_start):
             if self._session:
                 log.warning("The session with an MCP server has ended, so a new one begins")

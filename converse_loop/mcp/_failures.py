@@ -2,7 +2,7 @@
 
 from http import HTTPStatus
 
-from ..errors import OutcomeUnknown, ToolError
+from ..errors import NotRun, OutcomeUnknown, ToolError
 from ._results import details_of
 from ._transport import NO_CONNECTION, Delivery
 
@@ -21,12 +21,8 @@ _REFUSING_STATUSES = (*range(300, 408), 410, 411, 413, 414, 415, 421, 422, 426, 
 _PHRASES = {status.value: status.phrase for status in HTTPStatus}
 
 
-def not_run(reason: str) -> ToolError:
-    return ToolError(f"Not run: {reason}")
-
-
 def unreachable(why: str) -> ToolError:
-    return not_run(f"the MCP server could not be reached ({why}).")
+    return NotRun(f"the MCP server could not be reached ({why}).")
 
 
 def failure_of(error: BaseException, delivery: Delivery) -> ToolError:
@@ -35,7 +31,7 @@ def failure_of(error: BaseException, delivery: Delivery) -> ToolError:
     if not delivery.has_left or (delivery.status is None and isinstance(error.__cause__, NO_CONNECTION)):
         return unreachable(why)
     if delivery.status in _REFUSING_STATUSES or isinstance(error, SessionNotFoundError) or _is_refusal(error):
-        return not_run(f"the MCP server refused the call ({why}).")
+        return NotRun(f"the MCP server refused the call ({why}).")
     return OutcomeUnknown(f"The MCP call failed ({why}), so the outcome is unknown.")
 
 

@@ -28,6 +28,7 @@ def write_state(state: State) -> Json:
         "settled_to": state.settled_to,
         "answered_at": state.answered_at,
         "metadata": state.metadata,
+        "use_tool": state.use_tool,
     }
 
 
@@ -46,6 +47,7 @@ def read_state(head: Json) -> State:
         answered_at=head["answered_at"],
         stored_title=head["info"]["title"] if head["info"] else "",
         metadata=head["metadata"],
+        use_tool=head.get("use_tool"),
     )
 
 

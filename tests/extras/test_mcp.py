@@ -223,6 +223,20 @@ def test_a_refusal_of_the_arguments_is_no_unknown_outcome(local_bedrock):
             assert len(result.unknown) == unknown
 
 
+def test_details_and_links_reach_the_model():
+    def answered(**answer):
+        return said(use(tools, "act", answer=answer))
+
+    link = {"type": "resource_link", "uri": "files://8", "name": "March", "description": "Sales"}
+    sign_in = {"code": -32042, "message": "Sign in.", "data": {"elicitations": [{"url": "https://example.com/in"}]}}
+    with raw_server({"name": "act"}) as tools:
+        failed = {"isError": True, "content": [{"type": "text", "text": "No."}], "structuredContent": {"why": "a\nb"}}
+        assert answered(result=failed) == 'No.\n{"why":"a\nb"}'
+        assert answered(result={"content": [link]}) == "[resource_link: files://8] March | Sales"
+        assert answered(error=sign_in).startswith("Not run: the MCP server refused")
+        assert "https://example.com/in" in answered(error=sign_in)
+
+
 def test_a_blob_is_read_by_its_mime_type():
     def blob(mime_type, data):
         resource = {"uri": "file:///a", "mimeType": mime_type, "blob": b64encode(data).decode()}

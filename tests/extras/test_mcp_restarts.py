@@ -17,7 +17,7 @@ from pathlib import Path
 import pytest
 from mcp import StdioServerParameters, stdio_client
 
-from converse_loop import Loop
+from converse_loop import Loop, tool
 from converse_loop.mcp import _connection, mcp_tools
 from converse_loop.testing import LocalBedrock, call
 from tests.helpers import results, said
@@ -203,3 +203,57 @@ def test_a_forked_process_gets_a_server_of_its_own(bank):
     """
     subprocess.run([sys.executable, "-c", script], check=True)
     assert (bank.noted("pay"), len(bank.noted("start"))) == (["child", "parent"], 2)
+
+
+def offered_by(loop, model, *script):
+    model.script(*script, "Done.")
+    loop.run("Go.")
+    return {entry["toolSpec"]["name"] for entry in model.requests[-1]["toolConfig"]["tools"] if "toolSpec" in entry}
+
+
+def test_a_changed_list_reaches_the_next_run_of_the_same_loop(bank):
+    model = LocalBedrock()
+    with mcp_tools(bank.address) as tools:
+        live, fixed = (Loop(tools=given, client=model.client()) for given in ([tools, print_it], [*tools]))
+        assert offered_by(live, model, call("unlock")) >= {"unlock", "print_it"}
+        assert offered_by(live, model, call("invoice")) & {"unlock", "invoice", "print_it"} == {"invoice", "print_it"}
+        assert said(results(model.requests[-1]["messages"][2])[0]) == "Invoice 7."
+        assert "invoice" not in offered_by(fixed, model)
+        bank.kill()
+        bank.start()
+        assert offered_by(live, model) & {"unlock", "invoice"} == {"unlock"}
+
+
+def print_it() -> str:
+    return "Mine."
+
+
+@only("stdio")
+def test_a_new_tool_neither_replaces_ours_nor_joins_a_list_that_was_edited(bank):
+    with mcp_tools(bank.address) as tools:
+        loop = Loop(tools=[tools, tool(print_it, name="invoice")], client=(model := LocalBedrock()).client())
+        offered_by(loop, model, call("unlock"))
+        offered_by(loop, model, call("invoice"))
+        assert said(results(model.requests[-1]["messages"][2])[0]) == "Mine."
+        del tools[0]
+        bank.kill()
+        assert not offered_by(Loop(tools=tools, client=model.client()), model) & {"pay", "unlock"}
+
+
+@only("stdio")
+def test_a_new_tool_is_found_by_search_and_a_list_is_kept_for_its_ttl(bank):
+    for list_ttl, is_found in [(0, True), (600, False)]:
+        with mcp_tools(bank.address, list_ttl=list_ttl) as tools:
+            loop = Loop(tools=tools, tool_budget=10, client=(model := LocalBedrock()).client())
+            before = offered_by(loop, model, call("unlock"))
+            assert offered_by(loop, model, call("find_tools", query="invoice")) == before
+            assert ("Read an invoice." in said(results(model.requests[-1]["messages"][2])[0])) == is_found
+
+
+@only("stdio")
+def test_the_same_call_runs_twice_only_if_it_is_repeatable(bank):
+    for bill, repeatable in [("a", False), ("b", True)]:
+        with mcp_tools(bank.address, repeatable=repeatable) as tools:
+            model = LocalBedrock([call("pay", bill=bill), call("pay", bill=bill), "Done."])
+            Loop(tools=tools, client=model.client()).run("Go.")
+    assert bank.noted("pay") == ["a", "b", "b"]
