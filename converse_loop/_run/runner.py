@@ -164,12 +164,13 @@ class Runner:
     def question(self) -> Question:
         state = self._keeper.state
         messages = memory.request_messages(state, self._setup.recall)
+        is_chat = self._around.session is not None and self._around.gate is None  # A batch's rows have sessions too.
         return Question(
             messages,
             view=state.memory.view,
             first_turn=state.run.turns == 0 and (not state.messages or is_prompt(state.messages[-1])),
             recall=memory.leaves_something_out(state),
-            pause=state.run.pause,
+            pause=0.0 if state.run.pause is None and is_chat else state.run.pause,
             earlier_pause=state.run.earlier_pause,
             rewritten_before=memory.rewritten_before(state, messages),
         )

@@ -47,7 +47,7 @@ def prompts(count, tokens=200):
 
 # Each conversation, with the highest multiple that the tests allow.
 TABLE = {
-    "10 questions about one long text": (Conversation([text(50_000), *prompts(9, 20)], 30), 1.6),
+    "10 questions about one long text": (Conversation([text(50_000), *prompts(9, 20)], 30), 1.1),
     "A prompt every ten minutes": (Conversation(prompts(30), 10 * MINUTE), 1.2),
     "A prompt a day": (Conversation(prompts(30), DAY), 1.1),
     "Four quick prompts a day": (Conversation(prompts(32), DAY, burst=4), 1.2),

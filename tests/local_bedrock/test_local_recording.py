@@ -9,6 +9,7 @@ from botocore.exceptions import ClientError, ConnectionClosedError
 
 from converse_loop import Loop
 from converse_loop.testing import LocalBedrock, call, cut, drop, error, reasoning, record, replay
+from tests.local_bedrock.long_talk import talk_at_length
 
 
 def ask(text="Hi", *blocks, model="us.anthropic.claude-sonnet-5-5"):
@@ -165,3 +166,8 @@ def test_a_recording_made_by_an_earlier_release_replays(release):
     """That release ran `talk` and wrote the file, with its own local Bedrock as the service."""
     client = replay(Path(__file__).with_name(f"recorded_by_{release}.json")).client()
     assert talk(client) == ["4 pears and 4 plums.", "3 figs.", "I can't count them.", "Nor those."]
+
+
+def test_a_recording_replays_though_it_was_made_when_recall_came_late_and_summaries_read_no_cache():
+    client = replay(Path(__file__).with_name("recorded_by_0.2.0_long.json")).client()
+    assert talk_at_length(client) == ["4711", *["Noted."] * 5]

@@ -195,14 +195,15 @@ class CachePoints:
         return [newest]
 
     def _may_go_on(self, messages: list[Message], in_session: bool) -> bool:
-        """Many first prompts are never followed up, so outside a session it depends on how this loop's have fared."""
-        if in_session:
-            return True
+        """Many first prompts are never followed up, so it depends on how this loop's have fared.
+
+        A session is meant to go on, which counts as one that did.
+        """
         if len(messages) > 2:  # The roles alternate, so there is a history.
             self._follow_ups += len(messages) == 3
             return True
         self._first_prompts += 1
-        return self._follow_ups > self._break_even * self._first_prompts
+        return self._follow_ups + in_session > self._break_even * self._first_prompts
 
     def _ends_of_user_messages(self, prompt: _Prompt) -> Iterator[_Position]:
         """Newest first."""

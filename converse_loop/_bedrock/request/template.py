@@ -39,7 +39,7 @@ class Question(NamedTuple):
     recall: bool = False
     """Whether something was left out of `messages` already, so that the model needs the recall tool."""
     pause: float | None = None
-    """Seconds from the conversation's previous answer to its latest prompt, where that is known."""
+    """Seconds from the conversation's previous answer to its latest prompt. It is None outside a session."""
     rewritten_before: int = 0
     """Replies at earlier positions were made after another prefix, which a summary has replaced."""
     earlier_pause: float | None = None
