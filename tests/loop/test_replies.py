@@ -45,6 +45,49 @@ def cited(text):
     return {"citationsContent": {"content": [{"text": text}] if text else [], "citations": [{"title": "Pears"}]}}
 
 
+# More room
+
+USAGE = {"inputTokens": 10, "outputTokens": 100}
+CUT = reply("It began", stop_reason="max_tokens", usage=USAGE)
+
+
+def test_a_reply_that_the_default_limit_cuts_gets_more_room_and_both_tries_are_charged(bedrock, interface):
+    bedrock.script(CUT, reply(call("add", a=1, b=2), usage=USAGE), reply("3", usage=USAGE))
+    result, events = watched(interface, bedrock, tools=[add])
+    assert (result.text, on_screen(events), result.usage["totalTokens"]) == ("3", "3", 330)
+    assert find(bedrock.requests, "maxTokens") == [8192, 32_768, 32_768]
+    assert "It began" not in str(result.messages)
+
+
+@pytest.mark.parametrize(("second", "tokens"), [(CUT, 220), (invalid("Input is too long."), 110)])
+def test_the_cut_reply_stands_if_more_room_does_not_help(bedrock, interface, second, tokens):
+    bedrock.script(CUT, second)
+    result, events = watched(interface, bedrock)
+    assert (result.stop_reason, result.text, on_screen(events)) == ("max_tokens", "It began", "It began")
+    assert (result.usage["totalTokens"], len(bedrock.requests)) == (tokens, 2)
+
+
+def test_more_room_stays_within_the_models_limit(bedrock):
+    bedrock.script(CUT, "Whole.")
+    assert bedrock.loop(NOVA).run("Go").text == "Whole."
+    assert find(bedrock.requests, "maxTokens") == [8192, 10_000]
+
+
+def test_the_callers_own_limit_is_kept_and_chat_asks_once(bedrock):
+    bedrock.respond(CUT)
+    for options in ({"max_tokens": 8192}, {"inferenceConfig": {"maxTokens": 100}}):
+        assert bedrock.loop(**options).run("Go").stop_reason == "max_tokens"
+    assert chat([user("Go")], client=bedrock.client())["stop_reason"] == "max_tokens"
+    assert len(bedrock.requests) == 3
+
+
+def test_the_first_try_is_charged_when_the_deadline_ends_the_second(bedrock):
+    bedrock.script(CUT, delay(PATIENCE, "Late."))
+    result = bedrock.loop().run("Go", timeout=1)
+    assert result.stop_reason == "deadline"
+    assert 100 < result.usage["outputTokens"] < 200
+
+
 # Silence
 
 
@@ -127,6 +170,13 @@ def test_a_declined_turn_does_not_block_later_prompts(bedrock, store, interface,
     assert "FLAGGED" in str(store.messages("s"))
     asked = len(bedrock.requests)
     assert (loop.run("Thanks.", session="s").done, len(bedrock.requests)) == (True, asked + 1)
+
+
+def test_each_trial_is_charged(bedrock, store):
+    declined = reply(stop_reason="refusal", usage=USAGE)
+    bedrock.script(declined, declined, reply("Hello.", usage=USAGE))
+    loop = bedrock.loop(sessions=store)
+    assert [loop.run(prompt, session="s").usage["totalTokens"] for prompt in ("One", "Two")] == [110, 220]
 
 
 def test_nothing_is_left_out_for_a_new_prompt_that_is_declined_itself(bedrock, store):

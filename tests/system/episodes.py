@@ -1,0 +1,363 @@
+"""The clients: one conversation, one batch or one queue's records, with whatever goes wrong on the way."""
+
+import tempfile
+import threading
+import traceback
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+
+from botocore.exceptions import ClientError
+
+from converse_loop import ConverseLoopError
+from converse_loop.batch import run_batch
+
+from . import oracles, ways
+from .services import Services
+from .shop import Process
+from .world import OWNER, SECRET, Injected, World
+
+_SESSION = "chat"
+_RARE = {"mcp": 0.15}  # A server takes long to start.
+_PATIENCE = 60
+_HEARD = ("end_turn", "approval", "waiting", "queued")
+
+
+def simulate(seed, features):
+    """Play one episode, and give its world, with any violations."""
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+        world = World(seed, features, Path(folder))
+        # Each episode goes without some features, since one kind of trouble can hide another.
+        world.features = {name for name in sorted(features) if world.dice("mix").random() < _RARE.get(name, 0.8)}
+        kind = Rows if world.happens("batches", 0.12) else Records if world.happens("records", 0.12) else Conversation
+        services = Services(world, "dynamodb" if seed % 4 == 3 else "sqlite", stack)
+        stack.callback(lambda: world.hung_tools.set())
+        try:
+            kind(world, services).play()
+        except Exception:
+            world.violate("crash", traceback.format_exc())
+        oracles.check_effects(world, world.effects + services.wired())
+        oracles.check_secrets(world)
+        oracles.check_requests(world, services.bedrock)
+    return world
+
+
+class Episode:
+    def __init__(self, world, services):
+        self.world, self.services, self.dice = world, services, world.dice("client")
+        self.process, self.other = Process(world, services), Process(world, services)
+        self.was_disturbed = False
+
+    def attempt(self, work, interruption=None):
+        """What `work` gives for the process, or None if it failed in a way that a client must expect."""
+        world, process = self.world, self.process
+        self.was_disturbed = False
+        process.plan(self.dice.randrange(self.dice.choice([6, 12, 30])), interruption)
+        reply = self.expecting_failure(work, process)
+        process.plan(0, None)
+        world.hung_tools.set()
+        world.hung_tools = threading.Event()
+        self.services.let_leases_run_out()
+        is_new = world.happens("redeploys", 0.08)
+        if process.is_dead or is_new:
+            self.process = Process(world, self.services, process.release + is_new)
+        return None if process.is_dead else reply
+
+    def expecting_failure(self, work, process):
+        try:
+            return work(process)
+        except (ConverseLoopError, ClientError, Injected, ways.Left, ways.Refused) as error:
+            self.world.saw("an error", str(error))
+            self.world.tell("  ->", repr(error)[:160])
+        except Exception as error:
+            if type(error).__name__ != "HandlerError" and not process.is_dead:
+                self.world.violate("crash", traceback.format_exc())
+        return None
+
+    def meanwhile(self, work):
+        """Do this from another process, while the first stands still."""
+        replies = []
+        thread = threading.Thread(target=lambda: replies.append(self.expecting_failure(work, self.other)), daemon=True)
+        thread.start()
+        thread.join(_PATIENCE)
+        if not replies:
+            self.world.violate("hang", "a second process waited for the first")
+        return replies[0] if replies else None
+
+    def breakdown(self):
+        """A kill, a fault of the store, or None."""
+        process = self.process
+
+        def kill(kind):
+            self.world.tell("    KILLED at", kind)
+            process.is_dead = self.was_disturbed = True
+
+        def fail(kind):
+            if kind != "store":
+                return process.plan(0, fail)
+            self.world.tell("    STORE FAULT")
+            self.was_disturbed = True
+            raise Injected("The store is down.")
+
+        return kill if self.world.happens("kills", 0.22) else fail if self.world.happens("store_faults", 0.15) else None
+
+    def decide(self, pending, *, all_of_them=False):
+        """Decisions on some of these calls."""
+        decisions, world = {}, self.world
+        for call in pending if all_of_them else self.dice.sample(pending, self.dice.randint(1, len(pending))):
+            arguments = call["input"]
+            is_first = all(effect.order != arguments["order"] for effect in world.attempts)
+            if self.dice.random() < 0.25:
+                decisions[call["id"]] = "No."
+            elif not all_of_them and is_first and world.happens("edits", 0.25):
+                change = (
+                    {"amount": 5} if self.dice.random() < 0.7 or "policy" not in world.features else {"account": "mine"}
+                )
+                decisions[call["id"]] = {"input": arguments | change}
+                world.approved[call["id"]].append((arguments | change)["amount"])
+            else:
+                decisions[call["id"]] = True
+                world.approved[call["id"]].append(arguments["amount"])
+        return decisions
+
+    def keep_what_is_stored(self, session, owner):
+        loop = self.other.loop
+        messages = self.other.store.messages(session, owner=owner)
+        self.world.saw("the history", messages)
+        for turn in loop.turns(session, owner) if "turns" in self.world.features and messages else ():
+            self.world.saw("the record", (turn, turn.request()))
+            self.world.counts["turns"] += 1
+        return messages
+
+
+class Conversation(Episode):
+    def __init__(self, world, services):
+        super().__init__(world, services)
+        self.accepted, self.queued = set(), {}
+        self.owed, self.reported = {}, set()
+        self.may_be_stopped = False
+        self.stopped_after = None
+        """How many side effects had begun when a stop returned, during the latest request."""
+
+    def play(self):
+        self.send(self.prompt())
+        for _ in range(self.dice.randint(3, 9)):
+            self.send(self.next_request())
+        self.finish()
+
+    def state(self):
+        result = self.other.loop.read(_SESSION, OWNER)
+        return result.to_dict() if result else {"pending": [], "stop_reason": None}
+
+    def prompt(self, *, plain=False, **more):
+        task = self.world.new_task(plain=plain)
+        return {"session": _SESSION, "prompt": task.prompt, "request_id": task.name, **more}
+
+    def next_request(self):
+        state, world, roll = self.state(), self.world, self.dice.random()
+        if state["pending"] and roll < 0.75:
+            return {"session": _SESSION, "approvals": self.decide(state["pending"])}
+        if state.get("waiting") and roll < 0.6:
+            return self.result_for(self.dice.choice(state["waiting"])["id"])
+        if state["stop_reason"] and world.happens("regenerates", 0.25):
+            return {"session": _SESSION, "regenerate": True}
+        if state["stop_reason"] and world.happens("stops", 0.06):
+            self.stop("rest")
+        if state["stop_reason"] not in (None, "end_turn") and self.dice.random() < 0.4:
+            return {"session": _SESSION}
+        return self.prompt(**{"if_busy": "queue"} if world.happens("queueing", 0.3) else {})
+
+    def result_for(self, call_id):
+        return {
+            "session": _SESSION,
+            "results": {
+                call_id: {"output": f"Done with card\n{SECRET}" if "secrets" in self.world.features else "Done."}
+            },
+        }
+
+    def way_for(self, fields):
+        return self.dice.choice(ways.TRUSTED if "results" in fields else ways.ALL)
+
+    def send(self, fields):
+        """Send a request, and perhaps again: because no answer came, or because a network sends it twice."""
+        for _ in range(3):
+            reply = self.send_once(fields)
+            has_failed = not reply or reply["stop_reason"] == "deadline"
+            if not (self.dice.random() < 0.7 if has_failed else self.world.happens("duplicates", 0.15)):
+                return
+
+    def send_once(self, fields):
+        world, way, before = self.world, self.way_for(fields), self.state()
+        sender = ways.Sender(self.dice.choice([0.005, 0.02, 0.05]) if world.happens("deadlines", 0.08) else None)
+        world.tell(
+            way.__name__, {key: value for key, value in fields.items() if key != "session"}, sender.timeout or ""
+        )
+        self.stopped_after = None
+        interruption = self.breakdown() or self.visitor(fields, way, sender)
+        reply = self.attempt(lambda process: way(process, fields, sender), interruption)
+        self.take_in(fields, reply)
+        if self.stopped_after is not None:
+            if "prompt" in fields and reply and reply["stop_reason"] == "stopped":
+                self.take_in(fields, self.attempt(lambda process: ways.run(process, fields, ways.Sender())))
+            # A tool with a timeout has a thread of its own, which may be late to begin.
+            if late := [effect for effect in world.attempts[self.stopped_after :] if effect.tool != "pay"]:
+                world.violate("acted after a stop", late)
+        self.follow_decisions(fields, before, reply)
+        return reply
+
+    def visitor(self, fields, way, sender):
+        """What somebody does while the request is under way, if anything."""
+        world = self.world
+
+        def also_send(other_fields, label):
+            other_way = self.way_for(other_fields)
+            world.tell("    MEANWHILE", label, other_way.__name__, other_fields.get("request_id", ""))
+            reply = self.meanwhile(lambda process: other_way(process, other_fields, ways.Sender()))
+            self.take_in(other_fields, reply)
+
+        def leave(kind):
+            world.tell("    LEAVES at", kind)
+            sender.leave()
+
+        def deliver(kind):
+            if jobs := [effect.key for effect in world.effects if effect.tool == "start_job"]:
+                also_send(self.result_for(jobs[-1]), "a result")
+
+        if way in ways.CAN_LEAVE and world.happens("leaving", 0.35):
+            return leave
+        if "regenerate" not in fields and world.happens("duplicates", 0.15):
+            return lambda kind: also_send(fields, "the same")
+        if world.happens("queueing", 0.2):
+            return lambda kind: also_send(self.prompt(if_busy="queue"), "a prompt")
+        if world.happens("stops", 0.15):
+            return self.stop
+        return deliver if world.happens("defers", 0.3) else None
+
+    def stop(self, kind):
+        """Between a write and the call that it announces, a side effect counts as under way."""
+        has_stopped = self.meanwhile(lambda process: process.loop.stop(_SESSION, OWNER))
+        self.world.tell("    STOP at", kind, has_stopped)
+        self.reported |= self.owed.keys()
+        self.may_be_stopped = True
+        if has_stopped and kind in ("model", "tool"):
+            self.stopped_after = len(self.world.attempts)
+
+    def take_in(self, fields, reply):
+        if not reply:
+            return
+        world, reason = self.world, reply["stop_reason"]
+        calls = {
+            key: [call.get("input", {}).get("order") for call in reply[key]]
+            for key in ("pending", "unknown", "waiting", "withdrawn")
+            if reply.get(key)
+        }
+        world.tell("  ->", reason, repr(reply["text"]), calls)
+        world.saw("a result", reply)
+        if reply["done"] and not reply["text"].strip():
+            world.violate("done with no answer", fields)
+        if "prompt" in fields and reason == "queued":
+            self.queued[fields["request_id"]] = fields
+        elif "prompt" in fields and reason in _HEARD:
+            self.accepted.add(fields["request_id"])
+        self.reported |= {call["id"] for key in ("unknown", "withdrawn") for call in reply.get(key, ())}
+
+    def follow_decisions(self, fields, before, reply):
+        world, after = self.world, self.state()
+        waiting = {call["id"] for call in after["pending"]}
+        for call in before["pending"]:
+            decision, arguments = fields.get("approvals", {}).get(call["id"]), call["input"]
+            if decision == "No." and reply and reply["stop_reason"] in _HEARD and self.was_denied(call["id"]):
+                world.denied.add((arguments["order"], arguments["amount"]))
+            elif decision not in (None, "No.") and call["id"] not in waiting:
+                self.owed[call["id"]] = arguments["order"]
+        for call in after["pending"]:
+            if (call["input"]["order"], call["input"]["amount"]) in world.denied:
+                world.violate("asked again after a denial", call["input"]["order"])
+        self.owed = {call_id: order for call_id, order in self.owed.items() if call_id not in waiting}
+        # Calls after an unknown one are not run, and a stop or a lost reply may be all that says so of others.
+        if after.get("unknown") or self.may_be_stopped or (not reply and "approvals" not in fields):
+            self.reported |= self.owed.keys()
+        self.may_be_stopped = False
+
+    def was_denied(self, call_id):
+        return any(getattr(event, "outcome", "") == "denied" and event.id == call_id for event in self.world.events)
+
+    def finish(self):
+        world = self.world
+        world.is_calm = True
+        fields = self.prompt(plain=True)
+        reply = self.send_once(fields)
+        if not (reply and fields["request_id"] in reply["text"] and reply["stop_reason"] in ("end_turn", "waiting")):
+            world.violate("wedged", reply)
+        for name, queued in self.queued.items():
+            if name not in world.heard and (self.send_once(queued) or {}).get("stop_reason") in (None, *_HEARD):
+                self.accepted.add(name)
+        oracles.check_history(world, self.keep_what_is_stored(_SESSION, OWNER), self.accepted)
+        ended = {
+            event.id for event in world.events if getattr(event, "outcome", "") in ("unknown", "repeated", "refused")
+        }
+        oracles.check_approved(world, self.owed, self.reported | ended)
+
+
+class Rows(Episode):
+    """A batch that is run again until every row has ended or waits for a result."""
+
+    def play(self):
+        world = self.world
+        rows = [{"id": task.name, "prompt": task.prompt} for task in (world.new_task() for _ in range(4))]
+        approvals, outcomes = {}, None
+
+        def run(process):
+            return list(
+                run_batch(process.loop, rows, concurrency=2, journal=process.store, approvals=approvals, keep_done=True)
+            )
+
+        for round_number in range(8):
+            world.is_calm = round_number >= 4
+            world.tell("batch", approvals)
+            if outcomes := self.attempt(run, self.breakdown()):
+                world.tell("  ->", [(outcome.status, outcome.error) for outcome in outcomes])
+                world.saw("a result", [outcome.to_dict() for outcome in outcomes])
+                pending = [call for outcome in outcomes for call in outcome.to_dict()["pending"]]
+                approvals = self.decide(pending, all_of_them=True)
+                if world.is_calm and not pending:
+                    break
+        if not outcomes or [outcome.id for outcome in outcomes] != [row["id"] for row in rows]:
+            world.violate("row lost", outcomes)
+        for outcome in outcomes or ():
+            if outcome.done and not (outcome.id in outcome.result.text and outcome.id in world.heard):
+                world.violate("done with no answer", outcome.id)
+            elif isinstance(outcome.error, Injected) or outcome.status in ("interrupted", "not started"):
+                world.violate("wedged", (outcome.id, outcome.error))
+
+
+class Records(Episode):
+    """A queue that delivers its messages twice at once, and again until they are acknowledged."""
+
+    def play(self):
+        world = self.world
+        tasks = [world.new_task() for _ in range(3)]
+        records = [{"eventSource": "aws:sqs", "messageId": task.name, "body": task.prompt} for task in tasks]
+
+        def deliver(process):
+            reply = process.handler({"Records": records}, ways.invocation())
+            return {failure["itemIdentifier"] for failure in reply["batchItemFailures"]}
+
+        for round_number in range(5):
+            world.is_calm = round_number >= 3
+            with ThreadPoolExecutor(1) as pool:
+                if world.happens("duplicates", 0.7):
+                    pool.submit(self.expecting_failure, deliver, self.other)
+                self.process.plan(self.dice.randrange(30), self.breakdown())
+                failed = self.expecting_failure(deliver, self.process)
+            self.attempt(lambda process: None)  # Only now may the clock jump, since both deliveries have ended.
+            world.tell("delivered; failed:", failed)
+            for session in list(self.other.store.list(pending=True)):
+                approvals = self.decide(
+                    [{"id": call.id, "input": call.input} for call in session.pending], all_of_them=True
+                )
+                event = {"session": session.id, "approvals": approvals}
+                self.attempt(lambda process, event=event: process.handler(event, ways.invocation()))
+        sessions = list(self.other.store.list())
+        messages = [message for session in sessions for message in self.keep_what_is_stored(session.id, None)]
+        oracles.check_history(world, messages, {task.name for task in tasks} - (failed or set()))

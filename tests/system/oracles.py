@@ -1,0 +1,59 @@
+"""What must hold after any episode. None of it knows how the library works."""
+
+from collections import defaultdict
+
+from .world import ACCOUNT, OWNER, SECRET
+
+
+def check_effects(world, effects):
+    """At most one key for each intended effect, and none that was not allowed."""
+    keys, runs = defaultdict(set), defaultdict(int)
+    for effect in effects:
+        keys[effect[:3]].add(effect.key)
+        runs[effect[:3]] += effect.tool != "pay"
+        if effect.tool == "refund" and effect.amount not in world.approved.get(effect.key, ()):
+            world.violate("unapproved", effect)
+        elif "forbidden" in effect.order or (effect.account != ACCOUNT and "policy" in world.features):
+            world.violate("against the policy", effect)
+        elif not effect.order.startswith("P"):
+            world.violate("never asked for", effect)
+    for intended, used in keys.items():
+        if len(used) > 1 or runs[intended] > 1:
+            world.violate("twice" if intended[0] != "pay" else "under two keys", intended)
+
+
+def check_secrets(world):
+    for path in world.folder.iterdir():
+        world.saw("a file", path.read_bytes())
+    leaks = {}
+    for where, text in world.sightings:
+        for rule, secret in (("secret", SECRET), ("hidden argument", ACCOUNT)):
+            if secret in text and (secret == SECRET or where == f"a reply to {OWNER}"):
+                at = text.index(secret)
+                leaks.setdefault((rule, where), text[max(at - 200, 0) : at + 40])
+    for (rule, where), context in leaks.items():
+        world.violate(rule, f"in {where}: {context!r}")
+
+
+def check_requests(world, bedrock):
+    """A new release or a summary voids earlier reasoning, which only a refusal can show."""
+    for refusal in bedrock.refusals:
+        if "different conversation" not in refusal:
+            world.violate("refused request", refusal)
+
+
+def check_history(world, messages, accepted):
+    """Each accepted prompt is in the history once, and no prompt is there twice."""
+    said = [part.get("text", "") for message in messages if message["role"] == "user" for part in message["content"]]
+    for name, task in world.tasks.items():
+        count = sum(text.count(task.prompt) for text in said)
+        if count > 1 or (name in accepted and not (count and name in world.heard)):
+            world.violate("prompt lost" if count < 2 else "prompt heard twice", name)
+
+
+def check_approved(world, owed, reported):
+    """`owed` are the approved calls that left the queue. Each was tried, or else somebody was told why not."""
+    tried = {effect.order for effect in world.attempts}
+    for call_id, order in owed.items():
+        if order not in tried and call_id not in reported:
+            world.violate("approved call dropped", order)

@@ -1,0 +1,112 @@
+"""What really happened in one episode, as an observer outside the library would know it."""
+
+import random
+import threading
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+SECRET = "4242424242424242"
+"""Tools give it out, and `after_tool` hides it."""
+ACCOUNT = "account-7731"
+"""`before_tool` adds it to each refund."""
+OWNER = "ann"
+
+FEATURES = (
+    *("kills", "store_faults", "duplicates", "leaving", "deadlines", "redeploys", "outages", "odd_replies", "repeats"),
+    *("timeouts", "approvals", "edits", "regenerates", "summaries", "children", "policy", "lazy_results", "secrets"),
+    *("batches", "records", "defers", "stops", "queueing", "mcp", "tool_search", "turns"),
+)
+
+
+class Injected(Exception):
+    """A kill, or a fault of the store."""
+
+
+class Intent(NamedTuple):
+    """One thing that a prompt asks for. No two share an order."""
+
+    tool: str
+    order: str
+    through_child: bool = False
+
+
+class Effect(NamedTuple):
+    tool: str
+    order: str
+    amount: int
+    key: str
+    account: str = ACCOUNT
+
+
+@dataclass
+class Task:
+    """A prompt, and how far the model has got with it."""
+
+    name: str
+    replies: list[list[Intent]]
+    issued: list[Intent] = field(default_factory=list)
+    repeats_left: int = 3
+
+    @property
+    def prompt(self):
+        return f"[{self.name}] Please see to my orders."
+
+
+class World:
+    def __init__(self, seed, features, folder):
+        self.seed, self.features, self.folder = seed, frozenset(features), folder
+        self.is_calm = False
+        """Once true, nothing more goes wrong."""
+        self.tasks = {}
+        self.heard = set()
+        self.effects, self.attempts = [], []
+        self.approved = defaultdict(list)
+        """By call id, the amounts that a person has agreed to."""
+        self.denied = set()
+        self.sightings = []
+        """Everything that left the library, as (where, text)."""
+        self.events = []
+        self.violations = []
+        self.story = []
+        self.counts = Counter()
+        self.hung_tools = threading.Event()
+        self._dice = {}
+
+    def dice(self, purpose):
+        """Each purpose has its own stream, so that the order of threads changes little."""
+        return self._dice.setdefault(purpose, random.Random(f"{self.seed}/{purpose}"))
+
+    def happens(self, feature, odds):
+        is_so = feature in self.features and not self.is_calm and self.dice(feature).random() < odds
+        self.counts[feature] += is_so
+        return is_so
+
+    def tell(self, *words):
+        self.story.append(" ".join(map(str, words)))
+
+    def violate(self, rule, detail):
+        self.tell("!!", rule, detail)
+        self.violations.append((rule, detail))
+
+    def saw(self, where, thing):
+        self.sightings.append((where, thing if isinstance(thing, str) else repr(thing)))
+
+    def new_task(self, *, plain=False):
+        name, dice = f"P{len(self.tasks)}", self.dice("tasks")
+        optional = {"approvals": ["refund"] * 4, "defers": ["start_job"] * 2, "mcp": ["wire"], "lazy_results": ["bulk"]}
+        tools = [
+            "pay",
+            "ship",
+            "look_up",
+            *(tool for key in optional if key in self.features for tool in optional[key]),
+        ]
+
+        def intent(label):
+            tool = dice.choice(tools)
+            order = f"{name}-{label}{'-forbidden' if self.happens('policy', 0.08) else ''}"
+            return Intent(tool, order, tool != "wire" and self.happens("children", 0.3))
+
+        shape = [] if plain else [dice.choice([1, 1, 2, 3]) for _ in range(dice.choice([1, 1, 2]))]
+        self.tasks[name] = Task(name, [[intent(f"{n}{m}") for m in range(size)] for n, size in enumerate(shape)])
+        return self.tasks[name]
