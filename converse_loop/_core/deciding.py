@@ -101,7 +101,7 @@ def hear_late_results(state: State, room: int) -> State:
         assert call.ending
         parts = late_result(call.name, call.use_id, call.ending.outcome, within(call.ending.content, room))
         messages.append({"role": "user", "content": parts})
-        if not call.traits.read_only:
+        if repeats.has_noted(state, call):
             state = repeats.note(state, call)
     state = repeats.settle(state, {each for call in heard for each in (call.id, call.idempotency_key)})._replace(
         messages=messages,

@@ -96,17 +96,26 @@ def _is_effect(deed: Call) -> bool:
 
 
 def note(state: State, call: Call) -> State:
-    """Add a side effect that has run or been deferred, or any call that a person has denied."""
+    """Add a side effect that has run or been deferred, or any call that a person has denied.
+
+    A result that comes later takes its call's place, since the effect happened then and came between no others.
+    """
     assert call.ending
     outcome = call.ending.outcome
     ending = call.ending if outcome == "ok" else Ending(outcome, [])
     deed = call._replace(ending=ending, child=None, decision=None, deferral=None, given=None)
-    deeds: Iterable[Call] = (other for other in state.deeds if other.id != deed.id)
+    deeds: Iterable[Call] = state.deeds
     if outcome == "ok":
-        deeds = (other for other in deeds if other.idempotency_key != deed.idempotency_key)
+        deeds = (other for other in deeds if other.id == deed.id or other.idempotency_key != deed.idempotency_key)
+    if has_noted(state, call):
+        return with_deeds(state, tuple(deed if other.id == deed.id else other for other in deeds))
     if _is_effect(deed):
         deeds = filter(_outlasts_other_effects, deeds)
     return with_deeds(state, (*deeds, deed))
+
+
+def has_noted(state: State, call: Call) -> bool:
+    return any(deed.id == call.id for deed in state.deeds)
 
 
 def _outlasts_other_effects(deed: Call) -> bool:

@@ -12,7 +12,7 @@ from .world import FEATURES
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--minutes", type=float, default=0, help="how long to go on; by default, one episode")
-parser.add_argument("--seed", type=int, default=0, help="of the first episode; every fourth seed uses DynamoDB")
+parser.add_argument("--seed", type=int, default=0, help="of the first episode; every sixth seed uses DynamoDB")
 parser.add_argument(
     "--only", nargs="+", choices=FEATURES, default=FEATURES, metavar="FEATURE", help=", ".join(FEATURES)
 )

@@ -30,7 +30,7 @@ def simulate(seed, features):
         # Each episode goes without some features, since one kind of trouble can hide another.
         world.features = {name for name in sorted(features) if world.dice("mix").random() < _RARE.get(name, 0.8)}
         kind = Rows if world.happens("batches", 0.12) else Records if world.happens("records", 0.12) else Conversation
-        services = Services(world, "dynamodb" if seed % 4 == 3 else "sqlite", stack)
+        services = Services(world, "dynamodb" if seed % 6 == 5 else "sqlite", stack)
         stack.callback(lambda: world.hung_tools.set())
         try:
             kind(world, services).play()
@@ -135,6 +135,7 @@ class Conversation(Episode):
         super().__init__(world, services)
         self.accepted, self.queued = set(), {}
         self.owed, self.reported = {}, set()
+        self.state = {"pending": [], "stop_reason": None}
         self.may_be_stopped = False
         self.stopped_after = None
         """How many side effects had begun when a stop returned, during the latest request."""
@@ -145,16 +146,17 @@ class Conversation(Episode):
             self.send(self.next_request())
         self.finish()
 
-    def state(self):
-        result = self.other.loop.read(_SESSION, OWNER)
-        return result.to_dict() if result else {"pending": [], "stop_reason": None}
+    def look(self):
+        if result := self.other.loop.read(_SESSION, OWNER):
+            self.state = result.to_dict()
+        return self.state
 
     def prompt(self, *, plain=False, **more):
         task = self.world.new_task(plain=plain)
         return {"session": _SESSION, "prompt": task.prompt, "request_id": task.name, **more}
 
     def next_request(self):
-        state, world, roll = self.state(), self.world, self.dice.random()
+        state, world, roll = self.state, self.world, self.dice.random()
         if state["pending"] and roll < 0.75:
             return {"session": _SESSION, "approvals": self.decide(state["pending"])}
         if state.get("waiting") and roll < 0.6:
@@ -163,6 +165,7 @@ class Conversation(Episode):
             return {"session": _SESSION, "regenerate": True}
         if state["stop_reason"] and world.happens("stops", 0.06):
             self.stop("rest")
+            self.look()
         if state["stop_reason"] not in (None, "end_turn") and self.dice.random() < 0.4:
             return {"session": _SESSION}
         return self.prompt(**{"if_busy": "queue"} if world.happens("queueing", 0.3) else {})
@@ -187,7 +190,7 @@ class Conversation(Episode):
                 return
 
     def send_once(self, fields):
-        world, way, before = self.world, self.way_for(fields), self.state()
+        world, way, before = self.world, self.way_for(fields), self.state
         sender = ways.Sender(self.dice.choice([0.005, 0.02, 0.05]) if world.happens("deadlines", 0.08) else None)
         world.tell(
             way.__name__, {key: value for key, value in fields.items() if key != "session"}, sender.timeout or ""
@@ -262,7 +265,7 @@ class Conversation(Episode):
         self.reported |= {call["id"] for key in ("unknown", "withdrawn") for call in reply.get(key, ())}
 
     def follow_decisions(self, fields, before, reply):
-        world, after = self.world, self.state()
+        world, after = self.world, self.look()
         waiting = {call["id"] for call in after["pending"]}
         for call in before["pending"]:
             decision, arguments = fields.get("approvals", {}).get(call["id"]), call["input"]
