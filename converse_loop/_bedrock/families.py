@@ -97,10 +97,6 @@ class Family(NamedTuple):
     jobs: bool = True
     """Whether Bedrock's batch jobs may run it. For a model that we do not know, Bedrock has the last word."""
 
-    @property
-    def thinking_tags(self) -> "Family":
-        return self
-
 
 EFFORTS: tuple[Effort, ...] = get_args(Effort)
 _FORCE, _MEDIA = ("any", "tool"), ("image", "document")

@@ -258,6 +258,8 @@ class Conversation(Episode):
         world.saw("a result", reply)
         if reply["done"] and not reply["text"].strip():
             world.violate("done with no answer", fields)
+        if answered := fields.get("results", {}).keys() & {call["id"] for call in reply.get("waiting", ())}:
+            world.violate("still waits for its result", answered)
         if "prompt" in fields and reason == "queued":
             self.queued[fields["request_id"]] = fields
         elif "prompt" in fields and reason in _HEARD:

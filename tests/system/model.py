@@ -65,7 +65,9 @@ def _next_intents(world, task):
 def _as_child(world, request, said):
     tool, order = re.search(r"<(\w+) (\S+)>", said).groups() if "<" in said else (None, None)
     turns = sum(message["role"] == "assistant" for message in request["messages"])
-    if tool and (turns == 0 or (turns < 3 and world.happens("repeats", 0.4))):
+    siblings = [effect.order for effect in world.attempts if tool and effect.order[:3] == order[:3]]
+    is_latest = order not in siblings or siblings[-1] == order  # A child that waited may have been overtaken.
+    if tool and (turns == 0 or (turns < 3 and is_latest and world.happens("repeats", 0.4))):
         world.tell("    child:", tool, order)
         return _plain_call(world, request, tool, order=order, amount=10)
     return "Billing has seen to it."

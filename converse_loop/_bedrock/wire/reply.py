@@ -20,10 +20,8 @@ def read_reply(
     model: str,
     *,
     family: Family = UNKNOWN_FAMILY,
-    prefill: Prefill | None = None,
-    thinking_tags: Family | None = None,
+    prefill: Prefill | None = None
 ) -> Reply:
-    family = thinking_tags or family
     parts = response.get("output", {}).get("message", {}).get("content", [])
     reason, usage = response["stopReason"], response.get("usage", {})
     for part in parts:
