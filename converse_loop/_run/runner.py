@@ -173,6 +173,7 @@ class Runner:
             pause=0.0 if state.run.pause is None and is_chat else state.run.pause,
             earlier_pause=state.run.earlier_pause,
             rewritten_before=memory.rewritten_before(state, messages),
+            more_room=not self._setup.all_repeatable,
         )
 
 

@@ -136,7 +136,9 @@ def test_the_input_keeps_its_columns_and_names(cli, bedrock):
 
 def test_every_row_that_is_not_done_says_why(cli, bedrock):
     write_rows(["a", "cut", "cancel a", "poison", "b", "never"])
-    bedrock.script(clerk, reply("Ha", stop_reason="max_tokens"), clerk, clerk, reply("b", usage={"outputTokens": 9000}))
+    bedrock.script(
+        clerk, *[reply("Ha", stop_reason="max_tokens")] * 2, clerk, clerk, reply("b", usage={"outputTokens": 9000})
+    )
     ran = cli(*BATCH, "--concurrency", 1, "--token-budget", 5000)
     assert [(row["status"], bool(row["error"]), bool(row["cost"])) for row in output()] == [
         ("done", False, True),

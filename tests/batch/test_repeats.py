@@ -246,7 +246,7 @@ def test_a_kept_row_that_is_cut_again_is_paid_for_once(cli, bedrock):
     bedrock.respond(reply("Half", stop_reason="max_tokens"))
     cli(*BATCH)
     for _ in range(2):
-        assert (cli(*BATCH, "--max-tokens", 9000, "--keep-done").status, len(bedrock.requests)) == (3, 3)
+        assert (cli(*BATCH, "--max-tokens", 9000, "--keep-done").status, len(bedrock.requests)) == (3, 4)
 
 
 def test_keep_done_never_gives_an_edited_row_its_old_answer(cli):

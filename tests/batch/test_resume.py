@@ -39,10 +39,10 @@ def test_a_failed_row_goes_on_from_its_last_step(cli, bedrock):
 
 def test_a_cut_answer_is_reported_and_not_paid_for_again(cli, bedrock):
     write_rows(["a"])
-    bedrock.script(reply("Half", stop_reason="max_tokens"))
+    bedrock.script(*[reply("Half", stop_reason="max_tokens")] * 2)
     for _ in range(2):
         ran = cli(*BATCH)
-        assert (ran.status, len(bedrock.requests)) == (3, 1)
+        assert (ran.status, len(bedrock.requests)) == (3, 2)
         assert "Row 1, cut short: The reply was cut at max_tokens" in ran.err
 
 
@@ -285,9 +285,13 @@ TRIES = {
     "an approval that fails once": ([billed(call("cancel", order="a")), REFUSED], [], ["--approve"]),
     "a failure": ([billed(call("refund", order="a")), REFUSED], [], []),
     "a limit": ([billed(call("refund", order="a"))], ["--max-turns", 1], []),
-    "a cut reply": ([CUT], [], ["--keep-done", "--max-tokens", 999]),
-    "a cut after a side effect": ([billed(call("refund", order="a")), CUT], [], ["--keep-done", "--max-tokens", 999]),
-    "a rerun": ([billed(call("refund", order="a")), CUT], [], ["--rerun", "--max-tokens", 999]),
+    "a cut reply": ([CUT, CUT], [], ["--keep-done", "--max-tokens", 999]),
+    "a cut after a side effect": (
+        [billed(call("refund", order="a")), CUT, CUT],
+        [],
+        ["--keep-done", "--max-tokens", 999],
+    ),
+    "a rerun": ([billed(call("refund", order="a")), CUT, CUT], [], ["--rerun", "--max-tokens", 999]),
 }
 
 

@@ -70,7 +70,7 @@ def test_a_reply_that_ends_early_is_retried_and_leaves_no_trace(bedrock, effects
 
 @streams
 def test_broken_json_does_not_hide_truncation(bedrock, effects, interface):
-    bedrock.script(reply(call("save", '{"note": "x'), stop_reason="max_tokens"), "Done.")
+    bedrock.script(*[reply(call("save", '{"note": "x'), stop_reason="max_tokens")] * 2, "Done.")
     loop = bedrock.loop(tools=[effects.save])
     result = drive(interface, loop, "Go")
     assert result.stop_reason == "max_tokens"
@@ -224,7 +224,7 @@ def test_bound_reasoning_is_dropped_once_its_prefix_has_changed(bedrock, change)
 
 
 def test_a_cut_call_and_bound_reasoning_can_go_on_after_a_trip_through_json(bedrock):
-    bedrock.script(reply(call("add"), stop_reason="max_tokens"), [reasoning("Hmm."), "Yes."], "Still yes.")
+    bedrock.script(*[reply(call("add"), stop_reason="max_tokens")] * 2, [reasoning("Hmm."), "Yes."], "Still yes.")
     loop = bedrock.loop(tools=[add])
     saved = json.dumps(loop.run(loop.run("One").messages).messages)
     assert loop.run([*json.loads(saved), user("Two")]).done

@@ -141,9 +141,9 @@ def test_a_repeated_approval_finishes_its_run_without_a_second_refund(store):
 def test_a_repeated_approval_does_not_continue_a_cut_reply(memory):
     talk = Talk(memory, approval=True)
     approvals = decide(talk.send("Refund it"))
-    talk.bedrock.script(reply("I have", stop_reason="max_tokens"))
+    talk.bedrock.script(*[reply("I have", stop_reason="max_tokens")] * 2)
     assert talk.send(None, approvals) == talk.send(None, approvals)
-    assert len(talk.bedrock.requests) == 2
+    assert len(talk.bedrock.requests) == 3
 
 
 def test_an_approved_call_with_no_time_left_runs_on_resuming(memory):

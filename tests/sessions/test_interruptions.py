@@ -83,7 +83,7 @@ def test_a_deadline_leaves_a_session_that_resumes(memory, interface):
 
 def test_the_calls_of_a_cut_reply_never_run(memory):
     shop = Shop(memory)
-    shop.bedrock.script(reply(call("refund", order="A"), stop_reason="max_tokens"))
+    shop.bedrock.script(*[reply(call("refund", order="A"), stop_reason="max_tokens")] * 2)
     assert shop.run("Go", session="s").stop_reason == "max_tokens"
     assert shop.run(session="s").text.startswith("Not run")
     assert shop.refunds == []

@@ -16,11 +16,7 @@ _MAX_INPUT_DEPTH = 100  # Far deeper input would overflow the stack of whatever 
 
 
 def read_reply(
-    response: Mapping[str, Any],
-    model: str,
-    *,
-    family: Family = UNKNOWN_FAMILY,
-    prefill: Prefill | None = None
+    response: Mapping[str, Any], model: str, *, family: Family = UNKNOWN_FAMILY, prefill: Prefill | None = None
 ) -> Reply:
     parts = response.get("output", {}).get("message", {}).get("content", [])
     reason, usage = response["stopReason"], response.get("usage", {})
