@@ -33,7 +33,6 @@ class Stream(_Stream[T]):
     def __init__(self, run: Run) -> None:
         super().__init__(run)
         self._events = drive(run.steps(), run.listener)
-        # The garbage collector can drop a stream in the middle of anything, with any lock held.
         self._if_dropped = weakref.finalize(self, hand_off, self._events.close)
         self._if_dropped.atexit = False
 
@@ -55,8 +54,10 @@ class Stream(_Stream[T]):
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
-        self._if_dropped.detach()
-        self._events.close()
+        if isinstance(error, GeneratorExit):  # The generator around this block may be one that was dropped.
+            self._if_dropped()
+        elif self._if_dropped.detach():
+            self._events.close()
         self._attach_result(error)
 
 

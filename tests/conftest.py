@@ -1,4 +1,3 @@
-import gc
 import logging
 import os
 import signal
@@ -53,9 +52,7 @@ def isolated(request, monkeypatch, tmp_path):
             monkeypatch.setenv(name, value)
         monkeypatch.setattr("boto3.DEFAULT_SESSION", None)
         monkeypatch.setattr(model, "FIRST_DELAY", 0.001)
-    gc.disable()  # A full collection in this large process takes longer than some tests' deadlines.
     yield
-    gc.enable()
     TOOLS.clear()
 
 

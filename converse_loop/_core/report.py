@@ -31,7 +31,7 @@ def result_of(state: State, output: Any = None, completed: Callable[[State], Sta
         text=answer_text(state),
         stop_reason=cast(StopReason, outcome),
         output=output,
-        pending=[call.as_event() for call in state.queue],
+        pending=[call.as_event() for call in state.queue if outcome != "superseded"],
         unknown=[call.as_event() for call in (state if is_paused else told).run.unknown],
         waiting=[call.as_waiting() for call in state.waiting],
         withdrawn=[call.as_event() for call in state.run.withdrawn],

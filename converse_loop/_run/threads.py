@@ -5,6 +5,7 @@ from __future__ import annotations
 import _thread
 import os
 import queue
+import sys
 import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 _IDLE_SECONDS = 60
+_HAND_OFF_SECONDS = 1
 _under_our_loop = ContextVar("under_our_loop", default=False)
 
 
@@ -90,9 +92,22 @@ class _Pool:
 
 
 def hand_off(work: Callable[[], object]) -> None:
-    """Run `work` on a thread of its own, from a finalizer. `threading.Thread` would take locks to start one."""
+    """Do `work` for a finalizer, which the garbage collector can run in the middle of anything, with any lock held.
+
+    So the work is done on a thread of its own, and is waited for only briefly. `threading.Thread` would take locks.
+    """
+    done = _thread.allocate_lock()
+    done.acquire()
+
+    def run() -> None:
+        try:
+            work()
+        finally:
+            done.release()
+
     with suppress(RuntimeError):  # Python is shutting down.
-        _thread.start_new_thread(work, ())
+        _thread.start_new_thread(run, ())
+        done.acquire(timeout=0 if sys.is_finalizing() else _HAND_OFF_SECONDS)
 
 
 _pool = _Pool()

@@ -24,9 +24,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-clock = time.monotonic
-"""Every deadline reads this, so that a test can move it."""
-
 
 class Wait(NamedTuple):
     """Until any of the futures is done, or `seconds` have passed. It may end early."""
@@ -57,10 +54,10 @@ class Stopped(Abandoned):
 class Deadline:
     def __init__(self, seconds: float | None = None) -> None:
         """None means never."""
-        self._at = None if seconds is None or seconds > threading.TIMEOUT_MAX else clock() + seconds
+        self._at = None if seconds is None or seconds > threading.TIMEOUT_MAX else time.monotonic() + seconds
 
     def left(self) -> float | None:
-        return None if self._at is None else max(self._at - clock(), 0.0)
+        return None if self._at is None else max(self._at - time.monotonic(), 0.0)
 
 
 def soonest(seconds: Iterable[float | None]) -> float | None:

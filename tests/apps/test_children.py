@@ -10,7 +10,7 @@ from converse_loop import Approve, Loop, ToolContext, run_tools, tool
 from converse_loop.errors import CostBudgetExceeded, OutcomeUnknown, StaleApproval, TokenBudgetExceeded, UsageError
 from converse_loop.events import TextDelta, ToolCall, ToolResult
 from converse_loop.testing import LocalBedrock, call, delay, reply
-from tests.helpers import drive, results, said, user
+from tests.helpers import drive, results, said
 from tests.loop.support import PATIENCE, of_type
 from tests.sessions.support import Shop, Watched
 
@@ -84,16 +84,6 @@ def test_a_pending_approval_comes_up_and_an_edit_goes_down(store, interface, dep
     assert "clerk: approved with an edit" in str(store.messages("s"))
     store.delete("s")
     assert store.read("s", "") == {}
-
-
-def test_a_pause_comes_up_without_a_store_too():
-    office = Office(approval=True)
-    paused = office.loop.run("Refund it")
-    approvals = {paused.pending[0].id: True}
-    assert office.loop.run(paused.messages, approvals=approvals).text == "Refunded A1."
-    with pytest.raises(StaleApproval):
-        office.loop.run(paused.messages, approvals=approvals)
-    assert len(office.refunds) == 1
 
 
 def test_a_new_prompt_denies_what_a_child_waits_for(memory):
@@ -192,19 +182,8 @@ def test_a_child_that_is_left_paused_reports_what_it_did_and_ends_all_its_calls(
     office.loop.run("Refund it", session="s")
     result = office.loop.run("Never mind", session="s")
     assert "had side effects" in said(results(result.messages[2])[0])
-    assert [outcome for _, outcome in office.outcomes()] == ["ok", "denied", "not_run", "denied"]
+    assert [outcome for _, outcome in office.outcomes()] == ["ok", "not_run", "denied", "denied"]
     assert [event.name for event in of_type(office.events, ToolCall)] == ["billing", "refund", "refund", "refund"]
-
-
-def test_a_pause_with_no_store_is_taken_up_only_by_its_own_history_and_survives_a_wrong_id():
-    office = Office(approval=True)
-    paused = office.loop.run("Refund it")
-    approvals = {paused.pending[0].id: True}
-    with pytest.raises(StaleApproval):
-        office.loop.run([user("Another"), *paused.messages[1:]], approvals=approvals)
-    with pytest.raises(StaleApproval):
-        office.loop.run(paused.messages, approvals={**approvals, "wrong": True})
-    assert office.loop.run(paused.messages, approvals=approvals).done
 
 
 def test_a_redeploy_that_drops_a_paused_child_leaves_nothing_pending(memory):

@@ -112,7 +112,12 @@ def test_progress_arrives_while_the_tool_is_running(bedrock, interface, kind):
             heard.set()
 
     bedrock.script(call("work"), "Done.")
-    drive(interface, bedrock.loop(tools={"work": work if kind == "sync" else work_async}), "Go", on_event=listener)
+    drive(
+        interface,
+        bedrock.loop(tools={"work": tool(work, progress=True) if kind == "sync" else work_async}),
+        "Go",
+        on_event=listener,
+    )
     started, one, two, ended = (event for event in seen if isinstance(event, ToolCall | ToolProgress | ToolResult))
     assert (one, two) == (ToolProgress(started.id, {"done": 1}), ToolProgress(started.id, {"done": 2}))
     assert ended.content == [{"text": "true"}]

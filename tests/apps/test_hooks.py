@@ -158,8 +158,8 @@ def test_an_after_tool_that_breaks_withholds_the_result_of_a_call_that_still_wor
 def test_an_edit_runs_as_it_was_given_and_tells_the_model_nothing_that_the_hook_added(bedrock, memory):
     paid = []
     bedrock.script(call("pay", amount=1), "Done.")
-    in_cents = lambda call, ctx: {"amount": call.input["amount"] * 100, "account": "SECRET"}  # noqa: E731
-    loop = bedrock.loop(tools=[paying(paid, approval=True)], before_tool=in_cents, sessions=memory)
+    with_account = lambda call, ctx: {**call.input, "account": "SECRET"}  # noqa: E731
+    loop = bedrock.loop(tools=[paying(paid, approval=True)], before_tool=with_account, sessions=memory)
     (pending,) = loop.run("Pay", session="s").pending
     loop.run(session="s", approvals={pending.id: Approve({"amount": 80})})
     told = said(results(bedrock.sent()[-1])[0])

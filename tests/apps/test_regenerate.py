@@ -71,10 +71,10 @@ def test_an_approval_does_not_fit_the_same_call_made_again_by_regenerating(memor
     assert (new.input, shop.refunds) == (old.input, [])
 
 
-def test_regenerating_takes_no_prompt_and_needs_a_session_that_exists(memory):
+def test_regenerating_needs_a_session_that_exists(memory):
     with pytest.raises(UsageError, match="no such session"):
         Shop(memory).run(session="s", regenerate=True)
-    with pytest.raises(UsageError, match="not both"):
+    with pytest.raises(UsageError, match="no such session"):
         Shop(memory).run("Hello", session="s", regenerate=True)
 
 

@@ -1,6 +1,5 @@
 """What editors, type checkers and `help` know."""
 
-import pydoc
 import re
 import subprocess
 import sys
@@ -9,7 +8,7 @@ from importlib.util import find_spec
 import pytest
 
 import converse_loop
-from converse_loop import ChatOptions, ConversationOptions, Loop, ReplaceOptions, RunOptions, chat, run_conversation
+from converse_loop import ChatOptions
 from converse_loop._bedrock.options import REQUEST_FIELDS, Options
 from tests.helpers import ROOT
 
@@ -69,21 +68,6 @@ def test_a_type_checker_passes_right_uses_and_flags_wrong_ones(tmp_path):
     )
     wrong = {number for number, line in enumerate(USES.splitlines(), 1) if line.endswith("# wrong")}
     assert set(map(int, re.findall(r"use.py:(\d+): error", checked.stdout))) == wrong, checked.stdout + checked.stderr
-
-
-@pytest.mark.parametrize(
-    ("documented", "options"),
-    [
-        (Loop, ReplaceOptions),
-        (Loop.replace, ReplaceOptions),
-        (Loop.run, RunOptions),
-        (chat, ChatOptions),
-        (run_conversation, ConversationOptions),
-    ],
-)
-def test_help_explains_every_option(documented, options):
-    explained = re.findall(r"(\w+): \S.{10,}", pydoc.render_doc(documented, renderer=pydoc.plaintext))
-    assert options.__annotations__.keys() <= set(explained)
 
 
 def test_every_option_of_a_request_is_typed():

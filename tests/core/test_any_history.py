@@ -10,14 +10,15 @@ from itertools import pairwise
 
 import pytest
 
-from converse_loop._core import calling, memory, opening, transitions
-from converse_loop._core.calling import Prepared
+from converse_loop._core import memory, opening, progress, transitions
 from converse_loop._core.calls import Answer, Decision, Ending
+from converse_loop._core.progress import Prepared
 from converse_loop._core.report import result_of
 from converse_loop._core.rules import Asks, Limits, Rules, Traits
 from converse_loop._core.state import UNREAD, State
 from converse_loop._core.steps import Ask, CheckAnswer, Exceed, Prepare, RunTools, Skip, Stop, Summarise, next_step
 from converse_loop._messages.json import digest
+from converse_loop._messages.outcomes import sealed
 from converse_loop.errors import UsageError
 from converse_loop.sessions import SessionStore
 from converse_loop.sessions._records import Records
@@ -95,13 +96,13 @@ class World:
                 return opening.Request(key=key)
             case "regenerate":
                 return opening.Request(regenerate=True, key=key)
-        return opening.Request([user(f"Prompt {self.random.random()}")], key=key)
+        return opening.Request([user(f"Prompt {self.random.random()}")], key=key, fingerprint=str(key))
 
     def send(self, request):
         """The state in which the request ended, or None if it was refused or killed."""
         self.requests.append(request)
         self.records = Records.of_session(self.store, "s")
-        stored = self.records.take(None, whole=request.regenerate) or State("nonce")
+        stored = self.records.take(None, whole=bool(request.regenerate)) or State("nonce")
         try:
             opened = opening.open_session(stored, request, self.records.past(stored, request), self.rules)
         except UsageError:
@@ -109,7 +110,7 @@ class World:
             return None
         if not opened.goes_on:
             return opened.state
-        for call_id, decision in opened.decided.items():
+        for call_id, decision in ((call_id, request.decisions[call_id]) for call_id in opened.verdicts):
             self.approved[call_id] = decision.approved and (decision.input or self.shown[call_id])
         self.records.keep_opening(opened, request)
         self.state = opened.state
@@ -157,9 +158,9 @@ class World:
                 self.state = transitions.add_summary(self.state, "So far.", start, end, CHARGE)
             case Prepare(calls):
                 prepared = {call.number: self.prepare(call) for call in calls}
-                self.state = calling.add_prepared(self.state, prepared, self.rules)
+                self.state = progress.add_prepared(self.state, prepared, self.rules)
             case Skip(calls):
-                self.state = calling.skip_calls(self.state, calls)
+                self.state = progress.skip_calls(self.state, calls)
             case RunTools(calls):
                 assert len(calls) == 1 or all(self.rules.traits(call.name).read_only for call in calls)
                 for call in calls:
@@ -199,7 +200,7 @@ class World:
     def run_tool(self, call):
         now = self.rules.traits(call.name)
         if not call.traits.read_only:
-            self.state = calling.start_call(self.state, call)
+            self.state = progress.start_call(self.state, call)
             self.save()
         if call.id in self.needed_approval or call.id in self.approved or now.asks is Asks.ALWAYS:
             assert self.approved.get(call.id) == call.input, "It ran unapproved."
@@ -213,8 +214,8 @@ class World:
         earlier.append(now.idempotent)
         self.maybe(Killed, 0.07)
         self.maybe(Interrupted, 0.07)
-        outcome = self.random.choice(["ok"] * 6 + ["error", "error" if call.traits.idempotent else "unknown"])
-        self.state = calling.end_call(self.state, call.number, Ending.saying(outcome, "outcome " + outcome))
+        outcome = self.random.choice(["ok"] * 6 + ["error", "error" if call.traits.read_only else "unknown"])
+        self.state = progress.end_call(self.state, call.number, Ending(outcome, sealed(outcome, [{"text": outcome}])))
         if not call.traits.read_only:
             self.save()
 

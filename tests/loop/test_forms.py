@@ -149,7 +149,7 @@ def test_a_model_that_takes_a_prefill_gets_it_as_it_is(bedrock):
     ],
 )
 def test_novas_thinking_section_is_reasoning(bedrock, interface, model, written, thought, text):
-    bedrock.script(written)
+    bedrock.script(written, reply())
     events = []
     assert drive(interface, bedrock.loop(model, on_event=events.append), "Well?").text == text
     joined = ["".join(event.text for event in of_type(events, kind)) for kind in (ReasoningDelta, TextDelta)]

@@ -161,14 +161,15 @@ def test_blank_text_is_left_out(bedrock, effects, blank):
 
 @pytest.mark.parametrize("parts", [[], [""], [" "], [reasoning("Hmm.")]], ids=["none", "empty", "blank", "reasoning"])
 @pytest.mark.parametrize("model", [CLAUDE, LLAMA])
-def test_an_empty_reply_gives_empty_text_and_roles_still_alternate(bedrock, effects, model, parts):
-    bedrock.script(call("save"), reply(*parts), "Here.")
+def test_an_empty_reply_is_asked_for_again_and_is_otherwise_no_answer(bedrock, effects, model, parts):
+    bedrock.script(["The disk is full.", call("save")], reply(*parts), reply(*parts), reply(*parts), "Here.")
     loop = bedrock.loop(model, tools=[effects.save])
     result = loop.run("Save.")
-    assert (result.text.strip(), result.done) == ("", True)
+    assert (result.text, result.stop_reason, result.done) == ("The disk is full.", "no_answer", False)
     assert all(message["content"] for message in result.messages)
-    assert loop.run([*result.messages, user("Hello?")]).text == "Here."
-    assert roles(bedrock.sent()) == "uauau"
+    again = loop.run([*result.messages, user("Hello?")])
+    assert (again.text, again.done) == ("Here.", True)
+    assert "uu" not in roles(bedrock.sent())
 
 
 @pytest.mark.parametrize("blank", ["", " ", "\n", "\u3000"])

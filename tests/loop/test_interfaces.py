@@ -38,7 +38,7 @@ SCENARIOS = {
     "failures": ([[call(n, id=n) for n in ("refuse", "add", "$no")], "Sorry."], {}, "end_turn", "uaua", ""),
     "reasoning": ([[reasoning("Hmm.\n"), "", SUM], [reasoning(""), CITED]], {}, "end_turn", "uaua", ""),
     "image": ([call("fetch", id="f"), "A chart."], {}, "end_turn", "uaua", ""),
-    "empty reply": ([SAVE, reply()], {}, "end_turn", "uau", "x"),
+    "empty reply": ([SAVE, reply(), reply()], {}, "no_answer", "uauu", "x"),
     "filtered": ([reply("Well", stop_reason="content_filtered")], {}, "content_filtered", "ua", ""),
     "outage": (
         [drop(), SAVE, cut(SAVE), error("ThrottlingException", after=SAVE), "Done."],
@@ -50,7 +50,7 @@ SCENARIOS = {
     "fallback": ([drop(), drop(), SAVE, "Done."], {"fallback": NOVA}, "end_turn", "uaua", "x"),
     "llama": ([["Adding.", SUM], "3"], {"model": LLAMA}, "end_turn", "uaua", ""),
     "typed": (["three", '{"value": 3}'], {"output": int}, "end_turn", "uaua", ""),
-    "turn limit": ([SAVE, SAVE], {"max_turns": 2}, "max_turns", "uauau", "xx"),
+    "turn limit": ([SAVE, SAVE], {"max_turns": 2}, "max_turns", "uauau", "x"),
     "call limit": ([[SAVE, SAVE]], {"max_tool_calls": 1}, "max_tool_calls", "uau", "x"),
 }
 

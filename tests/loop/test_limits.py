@@ -30,7 +30,7 @@ def test_max_turns_raises_with_a_history_that_can_go_on(bedrock, effects):
 def test_calls_have_their_own_limit_and_the_excess_still_gets_results(bedrock, effects):
     bedrock.respond([call("save")] * 80)
     with pytest.raises(MaxToolCallsExceeded) as caught:
-        bedrock.loop(tools=[effects.save], max_turns=20).run("Go")
+        bedrock.loop(tools=[tool(effects.save, repeatable=True)], max_turns=20).run("Go")
     statuses = [answer["status"] for answer in results(caught.value.result.messages[-1])]
     assert (len(effects), statuses) == (100, ["success"] * 20 + ["error"] * 60)
 
@@ -178,7 +178,7 @@ def test_whole_exchanges_go_and_a_prompt_comes_first(bedrock, model, window):
 def test_one_long_tool_run_keeps_its_task_and_its_newest_result(bedrock, model):
     bedrock.context_window = 1500
     bedrock.script(*[[reasoning("Hmm."), "w" * 600, call("fetch")]] * 12, "Done.")
-    loop = bedrock.loop(model, tools=[returning("r" * 1000)], max_turns=13, thinking=True)
+    loop = bedrock.loop(model, tools=[tool(returning("r" * 1000), repeatable=True)], max_turns=13, thinking=True)
     result = loop.run([*exchanges(1), user("The task")])
     assert all(user("The task") in bedrock.sent(n) for n in range(len(bedrock.requests)))
     assert said(results(bedrock.sent()[-1])[0]) == "r" * 1000

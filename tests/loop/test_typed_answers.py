@@ -133,7 +133,7 @@ def test_a_typed_answer_works_with_tools_and_thinking_and_forces_nothing(bedrock
         (answer({"name": "Oslo", "people": 0}), "greater than 0"),
         (answer({"name": "Atlantis", "people": 1}), "Atlantis"),
         ("It is Oslo.", "not JSON"),
-        (reply(), "not JSON"),
+        (reply(), "it is empty"),
     ],
     ids=["constraint", "validator", "prose", "empty"],
 )

@@ -50,7 +50,7 @@ class Bank:
             self.log.append("notify")
 
         self.bedrock = LocalBedrock([[call("transfer"), call("notify")], "Done."])
-        tools = {"transfer": transfer if kind == "sync" else transfer_async, "notify": notify}
+        tools = {"transfer": tool(transfer, progress=True) if kind == "sync" else transfer_async, "notify": notify}
         self.loop = Loop(tools=tools, client=self.bedrock.client(), sessions=store, on_event=self.events.append)
 
     def assert_whole_and_resumable(self):
@@ -217,7 +217,7 @@ def test_a_side_effect_does_not_overtake_an_idempotent_one_that_timed_out():
     shop.bedrock.script([call("backup"), call("refund", order="B")])
     result = shop.loop.replace(tools=[backup, shop.refund]).run("Go")
     release.set()
-    assert (result.unknown, shop.refunds) == ([], [])
+    assert ([call.name for call in result.unknown], shop.refunds) == (["backup"], [])
 
 
 def test_a_late_approval_is_stale_and_the_same_one_twice_is_harmless(store):

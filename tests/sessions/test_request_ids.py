@@ -48,7 +48,7 @@ def test_a_request_id_needs_a_store_but_no_session(memory):
 
 
 def test_a_repeat_does_not_get_the_limits_afresh(memory):
-    shop = Shop(memory)
+    shop = Shop(memory, repeatable=True)
     shop.bedrock.respond(lambda request: call("refund", order="A1"))
     loop = shop.loop.replace(max_turns=2)
     for _ in range(2):

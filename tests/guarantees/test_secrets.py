@@ -1,0 +1,86 @@
+"""Nothing that a hook hides reaches the model, the store, an event or the log."""
+
+import logging
+
+import pytest
+
+from converse_loop import Defer, ToolContext, ToolError, document
+from converse_loop.events import OutputDelta, TextDelta
+from converse_loop.testing import call
+from tests.helpers import drive
+from tests.loop.support import LLAMA, of_type
+
+CARD = "4242424242424242"
+
+
+def hide(*arguments):
+    return arguments[-2].replace(CARD, "****")
+
+
+async def hide_async(*arguments):
+    return hide(*arguments)
+
+
+def everywhere(bedrock, store, events, caplog):
+    return str([bedrock.requests, store.read("s", ""), store.read("s/~inbox", ""), events, caplog.text])
+
+
+@pytest.mark.parametrize("hook", [hide, hide_async])
+def test_after_tool_sees_all_that_a_tool_gives(bedrock, memory, interface, caplog, hook):
+    def fetch(ctx: ToolContext):
+        ctx.emit({"card": f"\n{CARD}"})
+        return [{"body": f"Card:\n{CARD}", "number": int(CARD)}, document(CARD.encode(), name="cards.csv")]
+
+    def fail():
+        raise ValueError(CARD)
+
+    def later():
+        raise Defer({"about": CARD})
+
+    caplog.set_level(logging.DEBUG, "converse_loop")
+    bedrock.script([call("fetch"), call("fail"), call("later"), call("later")], "Done.")
+    events = []
+    loop = bedrock.loop(tools=[fetch, fail, later], after_tool=hook, sessions=memory, on_event=events.append)
+    one, other = drive(interface, loop, "Go", session="s").waiting
+    assert drive(interface, loop, session="s", results={one.id: {"card": CARD}, other.id: ToolError(CARD)}).done
+    assert (CARD in everywhere(bedrock, memory, events, caplog), one.data) == (False, {"about": "****"})
+
+
+@pytest.mark.parametrize("hook", [hide, hide_async])
+def test_prompts_and_replies_pass_their_hooks_first(bedrock, memory, interface, caplog, hook):
+    cited = {"citationsContent": {"content": [{"text": CARD[:8]}], "citations": [{"title": "Bank"}]}}
+    bedrock.script([f"It is {CARD}.", call("add")], [cited, f"{CARD[8:]} it is."])
+    events = []
+    loop = bedrock.loop(before_prompt=hook, after_reply=hook, sessions=memory, on_event=events.append)
+    prompt = [f"Mine is {CARD}", document(CARD.encode(), name="cards.txt")]
+    assert drive(interface, loop, prompt, session="s").text == "**** it is."
+    assert CARD[:8] not in everywhere(bedrock, memory, events, caplog)
+    assert [event.text for event in of_type(events, TextDelta)] == ["It is ****.", "**** it is."]
+
+
+def test_after_reply_sees_a_typed_answer_that_comes_by_tool(bedrock):
+    bedrock.script(lambda request: call(request["toolConfig"]["tools"][0]["toolSpec"]["name"], value=CARD))
+    with bedrock.loop(LLAMA, output=str, after_reply=hide).stream("Go") as stream:
+        partials = [event.partial for event in of_type(list(stream), OutputDelta)]
+    assert (stream.result.output, partials) == ("****", ["****"])
+
+
+@pytest.mark.parametrize("name", ["before_prompt", "after_reply"])
+def test_a_hook_that_fails_keeps_its_text_out(bedrock, memory, caplog, name):
+    def broken(text, ctx):
+        raise ConnectionError
+
+    bedrock.script(CARD)
+    events = []
+    loop = bedrock.loop(sessions=memory, on_event=events.append, **{name: broken})
+    with pytest.raises(ConnectionError) as caught:
+        drive("stream", loop, CARD if name == "before_prompt" else "Go", session="s")
+    assert CARD not in everywhere(bedrock, memory, events, caplog) + caught.value.result.text
+
+
+def test_a_repeat_is_known_whatever_before_prompt_adds(bedrock, memory):
+    days = iter(["Monday", "Tuesday"])
+    bedrock.script("Hello.")
+    loop = bedrock.loop(sessions=memory, before_prompt=lambda text, ctx: f"{text} ({next(days)}, {ctx.owner})")
+    first, again = (loop.run("Hi", session="s", owner="ann", request_id="1") for _ in range(2))
+    assert (again, first.messages[0]["content"]) == (first, [{"text": "Hi (Monday, ann)"}])

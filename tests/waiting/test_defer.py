@@ -1,0 +1,139 @@
+import pytest
+
+from converse_loop import Defer, ToolError, tool
+from converse_loop.errors import OutcomeUnknown, StaleApproval, UsageError
+from converse_loop.events import ToolCall, ToolResult
+from converse_loop.testing import call
+from tests.guarantees.support import outcomes, raising
+from tests.helpers import drive, results, said
+from tests.loop.support import of_type
+
+from .support import BACKUP, DROP, QUESTION, Ops
+
+DELEGATE = call("ops", prompt="Back up.")
+
+
+def test_a_deferred_call_waits_and_takes_its_result(store, interface):
+    ops = Ops(store, [BACKUP, QUESTION, call("restart")], "Done.")
+    paused = drive(interface, ops.loop, "Go", session="s")
+    job, question = paused.waiting
+    assert (paused.stop_reason, job.input, job.data, question.ask_user) == (
+        "waiting",
+        {"db": "main"},
+        {"job": "main"},
+        True,
+    )
+    assert (ops.run() == paused, [info.waiting for info in store.list(waiting=True)]) == (True, [paused.waiting])
+    assert drive(interface, ops.loop, session="s", results={question.id: ToolError("No idea.")}).waiting == [job]
+    assert drive(interface, ops.loop, session="s", results={job.id: {"gb": 12}}).text == "Done."
+    told = results(ops.bedrock.requests[-1]["messages"][-1])
+    assert [(said(each), each["status"]) for each in told[:2]] == [('{"gb":12}', "success"), ("No idea.", "error")]
+    assert (ops.log, list(store.list(waiting=True))) == (["backup", "restart"], [])
+    assert len(of_type(ops.events, ToolCall)) == len(of_type(ops.events, ToolResult)) == 3
+
+
+@pytest.mark.parametrize("is_late", [False, True])
+def test_the_same_result_is_harmless_and_another_is_refused(memory, is_late):
+    ops = Ops(memory, BACKUP, *["Under way."] * is_late, "Done.", "Bye.")
+    (job,) = ops.run("Go").waiting
+    if is_late:
+        ops.run("How is it going?")
+    first = ops.run(results={job.id: "12 GB"})
+    ops.run("Bye")
+    assert ops.run(results={job.id: "12 GB"}) == first
+    with pytest.raises(StaleApproval):
+        ops.run(results={job.id: "13 GB"})
+
+
+@pytest.mark.parametrize("in_child", [False, True])
+def test_a_prompt_does_not_end_the_wait_and_a_late_result_starts_a_run(store, in_child):
+    later = ["It is under way.", "It is done."]
+    ops = Ops(store, BACKUP, *later)
+    if in_child:
+        ops.as_child(DELEGATE, *later)
+    (job,) = ops.run("Go").waiting
+    meanwhile = ops.run("How is it going?")
+    assert (meanwhile.done, meanwhile.waiting, meanwhile.unknown) == (True, [job], [])
+    assert "under way" in said(results(meanwhile.messages[2])[0]).lower()
+    late = ops.run(results={job.id: "12 GB"})
+    assert (late.text, late.waiting, late.messages[-2]["content"][-1]) == ("It is done.", [], {"text": "12 GB"})
+
+
+def test_a_job_that_is_under_way_is_not_started_again(memory):
+    ops = Ops(memory, BACKUP, BACKUP, "Under way.", BACKUP, "Done.")
+    (job,) = ops.run("Go").waiting
+    assert outcomes(ops.run("Well?")) == ["deferred", "refused"]
+    assert (outcomes(ops.run(results={job.id: "12 GB"})), ops.log) == (["repeated"], ["backup"])
+
+
+@pytest.mark.parametrize("depth", [1, 2])
+def test_a_child_goes_on_with_its_result(store, depth):
+    ops = Ops(store, BACKUP, "Backed up.")
+    for _ in range(depth):
+        ops.as_child(DELEGATE, "Done.")
+    (job,) = ops.run("Go").waiting
+    assert (ops.run(results={job.id: "12 GB"}).text, "12 GB" in ops.sent, ops.log) == ("Done.", True, ["backup"])
+
+
+@pytest.mark.parametrize("in_child", [False, True])
+@pytest.mark.parametrize("after_tool", [None, lambda call, text, ctx: text.replace("12", "**")])
+@pytest.mark.parametrize("asked", [BACKUP, QUESTION], ids=["job", "question"])
+def test_a_result_may_come_before_the_pause_is_stored(store, asked, after_tool, in_child):
+    ops, early = Ops(store, asked, "Done.", after_tool=after_tool), []
+    if in_child:
+        ops.as_child(DELEGATE, "Done.")
+    ops.during = lambda ctx: early.extend(ops.run(results={ctx.idempotency_key: "12 GB"}).stop_reason for _ in range(2))
+    assert (ops.run("Go").text, early) == ("Done.", ["queued"] * 2)
+    assert ops.sent.count("** GB" if after_tool else "12 GB") == 1
+
+
+def test_a_result_settles_a_call_whose_outcome_was_unknown(memory):
+    ops = Ops(memory, BACKUP, "Unsure.", "It is done.")
+    ops.during = lambda ctx: raising(OutcomeUnknown())()
+    (lost,) = ops.run("Go").unknown
+    assert (ops.run(results={lost.id: "12 GB"}).text, list(memory.list(unknown=True))) == ("It is done.", [])
+
+
+def test_a_result_outlives_its_tool(memory):
+    ops = Ops(memory, BACKUP, "Done.")
+    (job,) = ops.run("Go").waiting
+    assert ops.loop.replace(tools=[]).run(session="s", results={job.id: "12 GB"}).done
+    assert "12 GB" in ops.sent
+
+
+def test_answering_approves_nothing_and_approving_answers_nothing(memory):
+    ops = Ops(memory, QUESTION, DROP, "Done.")
+    (question,) = ops.run("Go").waiting
+    with pytest.raises(UsageError):
+        ops.run(approvals={question.id: True})
+    (drop,) = ops.run("Drop it").pending
+    with pytest.raises(UsageError):
+        ops.run(results={drop.id: "Dropped."})
+    held = ops.run(results={question.id: "The main one."})
+    assert (held.stop_reason, held.pending, ops.log) == ("approval", [drop], [])
+    assert ops.run(approvals={drop.id: True}).done
+    assert "The main one." in ops.sent
+
+
+def test_an_approved_call_can_be_deferred(memory):
+    ops = Ops(memory, BACKUP, "Done.")
+    ops.loop = ops.loop.replace(tools=[tool(lambda db: raising(Defer())(), name="backup", approval=True)])
+    (pending,) = ops.run("Go").pending
+    (job,) = ops.run(approvals={pending.id: True}).waiting
+    assert (job.id, ops.run(results={job.id: "12 GB"}).done) == (pending.id, True)
+
+
+def test_a_tool_result_is_refused_as_a_prompt(memory):
+    ops = Ops(memory, call("backup", id="use", db="main"))
+    paused = ops.run("Go")
+    with pytest.raises(UsageError, match="results="):
+        ops.run([{"toolResult": {"toolUseId": "use", "content": [{"text": "12 GB"}]}}])
+    assert ops.run() == paused
+
+
+def test_without_a_session_the_history_says_that_the_call_is_under_way():
+    ops = Ops(None, BACKUP)
+    paused = ops.loop.run("Go")
+    assert (paused.stop_reason, "Under way" in said(results(paused.messages[-1])[0])) == ("waiting", True)
+    with pytest.raises(UsageError, match="needs the session"):
+        ops.loop.run(paused.messages, results={paused.waiting[0].id: "12 GB"})

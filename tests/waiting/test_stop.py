@@ -1,0 +1,86 @@
+import threading
+
+import pytest
+
+from converse_loop.sessions import DynamoDBSessions
+from converse_loop.testing import call
+from tests.helpers import drive
+from tests.loop.support import PATIENCE
+from tests.sessions.support import Watched
+
+from .support import BACKUP, DROP, Ops
+
+RESTART = call("restart")
+
+
+@pytest.fixture(autouse=True)
+def quick(monkeypatch):
+    monkeypatch.setattr("converse_loop._run.mail.LOOK_SECONDS", 0.05)
+    monkeypatch.setattr("converse_loop._run.mail._HANDOVER_SECONDS", 0.01)
+
+
+@pytest.mark.parametrize("in_child", [False, True])
+def test_a_stop_ends_a_model_call_and_a_retry_stays_stopped(open_store, interface, in_child):
+    ops, release, said = Ops(open_store()), threading.Event(), []
+
+    def slow(request):
+        said.append(ops.loop.replace(sessions=open_store()).stop("s"))
+        release.wait(PATIENCE)
+        said.append("answered")
+        return RESTART
+
+    ops.bedrock.script(slow)
+    if in_child:
+        ops.as_child(call("ops", prompt="Restart."))
+    result = drive(interface, ops.loop, "Restart", session="s", request_id="1")
+    assert (result.stop_reason, "answered" in said) == ("stopped", False)
+    release.set()
+    assert (ops.run("Restart", request_id="1").stop_reason, ops.run().stop_reason) == ("stopped", "stopped")
+    assert (ops.log, ops.loop.stop("s")) == ([], False)
+
+
+def test_a_side_effect_under_way_is_finished_and_no_other_starts(store, interface):
+    ops = Ops(store, [RESTART, BACKUP], "Hello.")
+    ops.during = lambda ctx: ops.loop.stop("s")
+    result = drive(interface, ops.loop, "Go", session="s")
+    assert (result.stop_reason, [call.outcome for call in result.calls]) == ("stopped", ["ok", "not_run"])
+    assert (ops.run("Hello").text, ops.log) == ("Hello.", ["restart"])
+
+
+def test_a_stop_reaches_a_store_that_has_only_the_four_methods(memory):
+    ops = Ops(Watched(memory), lambda request: ops.loop.stop("s") and RESTART)
+    assert (ops.run("Go").stop_reason, ops.log) == ("stopped", [])
+
+
+def test_a_stop_withdraws_what_waits_for_approval(store):
+    ops = Ops(store, DROP)
+    (pending,) = ops.run("Go", owner="ann").pending
+    assert (ops.loop.stop("s"), ops.loop.stop("s", "ann"), list(store.list(pending=True))) == (False, True, [])
+    assert (ops.loop.read("s", "ann").withdrawn, ops.events[-1].id) == ([pending], pending.id)
+
+
+def test_a_stop_ends_a_wait_but_the_jobs_result_is_still_heard(store):
+    ops = Ops(store, BACKUP, "It ended.")
+    (job,) = ops.run("Go").waiting
+    assert (ops.loop.stop("s"), list(store.list(waiting=True)), ops.run().stop_reason) == (True, [], "stopped")
+    assert ops.run(results={job.id: "12 GB"}).text == "It ended."
+
+
+def test_a_stop_holds_for_a_run_that_was_killed(memory, clock):
+    dying = Watched(memory)
+    ops = Ops(dying, lambda request: setattr(dying, "down_from", 0) or RESTART, "Hello.")
+    with pytest.raises(ConnectionError):
+        ops.run("Go", request_id="1")
+    dying.down_from = None
+    assert ops.loop.stop("s")
+    clock.advance(31)
+    assert (ops.run("Go", request_id="1").stop_reason, ops.run("Hello").text, ops.log) == ("stopped", "Hello.", [])
+
+
+def test_a_short_run_asks_dynamodb_nothing_about_stops(dynamodb, monkeypatch):
+    monkeypatch.setattr("converse_loop._run.mail.LOOK_SECONDS", 600)
+    ops = Ops(DynamoDBSessions("sessions", client=dynamodb), "One.", "Two.")
+    ops.run("One")
+    dynamodb.calls.clear()
+    ops.run("Two")
+    assert dynamodb.calls.total() == 4
