@@ -65,7 +65,7 @@ class RunArguments:
             return
         if not (isinstance(self.results, Mapping) and all(isinstance(key, str) for key in self.results)):
             raise UsageError("results maps each waiting call's id to a value, or to a ToolError.")
-        if self.results and self.input:
+        if self.results and self.input and self.session:
             raise UsageError("Send a prompt or results, not both.")
 
     @property

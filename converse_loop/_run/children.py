@@ -5,7 +5,7 @@ A child's steps are taken inside its parent's, which is how the deadline, a stop
 
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple, TypeAlias
@@ -73,7 +73,8 @@ class Children:
             except GeneratorExit:
                 raise
             except BaseException:
-                yield from uninterrupted(self._follow_all())
+                with suppress(Exception):  # If the store is down too, the first error is the one to report.
+                    yield from uninterrupted(self._follow_all())
                 raise
             yield from uninterrupted(self._follow_all())
 

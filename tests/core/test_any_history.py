@@ -211,7 +211,7 @@ class World:
             self.seen["after unknown"] += bool(self.unknown_since_prompt)
             assert (call.name, call.input) not in self.unknown_since_prompt, "An unknown outcome was repeated."
         self.seen["again"] += bool(earlier)
-        earlier.append(now.idempotent)
+        earlier += [] if now.read_only else [now.idempotent]
         self.maybe(Killed, 0.07)
         self.maybe(Interrupted, 0.07)
         outcome = self.random.choice(["ok"] * 6 + ["error", "error" if call.traits.read_only else "unknown"])
