@@ -37,7 +37,7 @@ def adopt(state: State, request: Request, rules: Rules, *, may_be_empty: bool = 
 
 def as_given(state: State, request: Request) -> State:
     """The bare history, with no reply open."""
-    return state._replace(messages=request.prompt, reply=None, run=RunState(began_at=len(request.prompt) + 1), deeds=())
+    return state._replace(messages=request.prompt, reply=None, run=RunState(began_at=len(request.prompt)), deeds=())
 
 
 def with_pause(state: State, request: Request, prepared: Mapping[int, Prepared], rules: Rules) -> State:

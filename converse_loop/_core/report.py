@@ -91,5 +91,13 @@ def as_ended(call: Call) -> EndedCall:
     outcome, content, _ = call.ending
     by = call.decision and call.decision.by
     return EndedCall(
-        call.id, call.name, plain(call.input), outcome, content, by, parent=call.parent, hidden=call.hidden
+        call.id,
+        call.name,
+        plain(call.input),
+        outcome,
+        content,
+        by,
+        parent=call.parent,
+        hidden=call.hidden,
+        use_id=call.use_id,
     )

@@ -119,7 +119,7 @@ class Children:
 
     def _listen(self, child: _AtWork, event: Event) -> list[Event]:
         """The loops above are told of its calls and of what it spends. Its text is only a result to them."""
-        if child.setup.on_event and child.setup.on_event not in self._around.on_events:
+        if child.setup.on_event is not None and child.setup.on_event not in self._around.on_events:
             child.setup.on_event(event)
         if isinstance(event, TurnEnd):
             return [event.as_spent(child.call.id)]

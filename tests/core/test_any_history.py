@@ -154,8 +154,10 @@ class World:
                 )
                 assert_every_call_has_one_result(sent)
                 self.state = transitions.add_reply(self.state, self.any_reply(), CHARGE, {}, 0)
-            case Summarise(start, end):
-                self.state = transitions.add_summary(self.state, "So far.", start, end, CHARGE)
+            case Summarise(start, end, budget):
+                self.state = transitions.add_summary(
+                    self.state, memory.summary_of(self.state, "So far.", range(start, end), budget, ())
+                )
             case Prepare(calls):
                 prepared = {call.number: self.prepare(call) for call in calls}
                 self.state = progress.add_prepared(self.state, prepared, self.rules)
@@ -243,7 +245,7 @@ def assert_every_call_has_one_result(messages):
 
 def test_no_side_effect_is_repeated_or_unapproved_and_every_state_can_go_on():
     seen = Counter()
-    for seed in range(300):
+    for seed in range(600):
         world = World(seed)
         for _ in range(14):
             if world.random.random() < 0.2:
