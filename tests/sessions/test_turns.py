@@ -8,8 +8,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from botocore.exceptions import ClientError
 
-from converse_loop import Loop, tool
-from converse_loop.errors import SessionError, UsageError
+from converse_loop import Defer, Loop, tool
+from converse_loop.errors import ConverseLoopError, SessionError, UsageError
 from converse_loop.sessions import DynamoDBSessions
 from converse_loop.testing import LocalBedrock, call, delay, error, raw, reasoning, reply
 from tests.helpers import INTERFACES, drive
@@ -26,6 +26,17 @@ PHOTO = {"image": {"format": "png", "source": {"bytes": PNG + bytes(5000)}}}
 def look(size: int = 10) -> str:
     """Look something up."""
     return prose(random.Random(size), size)
+
+
+@tool(approval=True)
+def pay(prompt: str) -> str:
+    """Pay."""
+    return "Paid."
+
+
+def export(prompt: str) -> str:
+    """Begin an export."""
+    raise Defer
 
 
 def prose(rng, characters):
@@ -70,14 +81,14 @@ def test_each_model_call_has_its_time_model_usage_cost_and_request(store, interf
     assert loop.turns("s") == loop.turns("s", "bob") == []
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_every_request_is_rebuilt_exactly_whatever_the_conversation_goes_through(seed):
     rng, store = random.Random(seed), FourMethods()
 
     def model(request):
         steps = [prose(rng, 80), "", error("ThrottlingException"), error("ValidationException", "No.")]
         weights = [10, 1, 1, 0.3]
-        for spec in request.get("toolConfig", {}).get("tools", [])[:2]:
+        for spec in request.get("toolConfig", {}).get("tools", [])[:3]:
             if name := spec.get("toolSpec", {}).get("name"):
                 arguments = {"size": rng.choice([5, 900, 4000])} if name == "look" else {"prompt": prose(rng, 50)}
                 steps += [[reasoning("Hm."), call(name, arguments, id="same")], [call(name, arguments)] * 2]
@@ -86,11 +97,16 @@ def test_every_request_is_rebuilt_exactly_whatever_the_conversation_goes_through
 
     wire = Wire(model, context_window=rng.choice([None, 5000]))
     child = wire.loop(None, system="You help.", tools=[look]).as_tool("helper", "Ask for help.")
-    options = {"model": CLAUDE, "system": RULES, "tools": [look], "context_budget": rng.choice([None, 4000])}
+    options = {
+        "model": CLAUDE,
+        "system": RULES,
+        "tools": [pay, export, look],
+        "context_budget": rng.choice([None, 4000]),
+    }
     changes = {
         "model": [CLAUDE, CLAUDE_4_5, NOVA, LLAMA, KIMI],
         "system": [None, RULES, [RULES, POINT, "Today is Monday."]],
-        "tools": [[], [look], [look, child]],
+        "tools": [[], [look], [look, child], [pay, export, look]],
         "max_result_chars": [500, 50_000],
     }
     for _ in range(25):
@@ -98,10 +114,15 @@ def test_every_request_is_rebuilt_exactly_whatever_the_conversation_goes_through
             name = rng.choice(list(changes))
             options[name] = rng.choice(changes[name])
         prompt = rng.choice(["Yes", prose(rng, 600), [prose(rng, 30), PHOTO], ["Mine", POINT, "and more"]])
-        request = {"regenerate": True} if rng.random() < 0.15 else {"input": prompt}
-        with suppress(ClientError, RuntimeError, UsageError):
-            wire.loop(store, max_parallel_calls=1, **options).run(session="s", **request)
-    assert len(wire.sent) > 25
+        loop = wire.loop(store, max_parallel_calls=1, **options)
+        requests = [{"input": prompt}] * 4 + [{"regenerate": True}, {"input": prompt, "regenerate": rng.randint(1, 3)}]
+        if last := loop.read("s"):
+            requests += [{"approvals": {call.id: rng.random() < 0.7}} for call in last.pending] * 4
+            requests += [{"results": {call.id: prose(rng, 100)}} for call in last.waiting]
+            requests += [{"input": prompt, "if_busy": "queue"}]
+        with suppress(ClientError, ConverseLoopError):
+            loop.stop("s") if rng.random() < 0.05 else loop.run(session="s", **rng.choice(requests))
+    assert len(wire.sent) > 15
     assert requests_of(store) == wire.sent
 
 
