@@ -24,7 +24,7 @@ from .._tools.output import ANSWER_TOOL, Output
 from .._tools.results import MAX_RESULT_CHARS
 from .._tools.toolbox import Toolbox
 from ..errors import ToolDefinitionError, UsageError
-from ..sessions._store import SessionStore, complete
+from ..sessions._store import SessionStore, checked_store
 from .model import Gate
 from .recall import recall_spec
 from .waiting import Listener, OutOfTime, Scheduler, Steps
@@ -82,7 +82,7 @@ class Setup:
             recall += "_earlier"
         found = plan(rest, toolbox, output, recall)
         return cls(
-            found, toolbox, limits, output, None if sessions is None else complete(sessions), recall=recall, **own
+            found, toolbox, limits, output, None if sessions is None else checked_store(sessions), recall=recall, **own
         )
 
     def for_the_course(self) -> Setup:

@@ -68,10 +68,6 @@ class Inbox:
         gone = set(names)
         self._change(lambda notes: {name: note for name, note in notes.items() if name not in gone})
 
-    def is_held(self) -> bool:
-        """Whether some run holds the session's lease now."""
-        return self._store.is_held(self._key)
-
     def _change(self, change: Callable[[_Notes], _Notes]) -> None:
         def rewrite(record: bytes | None) -> bytes | None:
             notes = change(_unpack(record)[1])

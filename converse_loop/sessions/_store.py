@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 ANONYMOUS = ""
 LAST_CHARACTER = "\U0010ffff"  # A prefix followed by this sorts after every name that has the prefix.
 _INBOX = "/~inbox"
-_GLANCE_SECONDS = 1
 
 
 @dataclass
@@ -100,17 +99,6 @@ class SessionStore:
                 return state.messages[:]
         return []
 
-    def is_held(self, key: str) -> bool:
-        """Whether a run holds the session now. With only the four methods, this finds out by taking it for a moment."""
-        holder = new_holder()
-        try:
-            self.acquire(key, holder, _GLANCE_SECONDS)
-        except SessionBusy:
-            return True
-        with suppress(LeaseLost):
-            self.write(key, holder, {}, 0)
-        return False
-
     def _lacks(self, method: str) -> UsageError:
         return UsageError(f"{type(self).__name__} has no {method}(). A store needs acquire, write, read and delete.")
 
@@ -130,7 +118,7 @@ class SessionStore:
         )
 
 
-def complete(store: object) -> SessionStore:
+def checked_store(store: object) -> SessionStore:
     """What a user gave as a store, if it is one."""
     if isinstance(store, SessionStore):
         return store

@@ -87,12 +87,11 @@ def states(count):
     with SQLiteSessions(":memory:") as store:
         seed(make_loop(sessions=store), "model", [])
         state = _format.decode(store.read("model", _format.STATE)[_format.STATE])
-    waiting = [{"id": "tooluse_1", "name": "lookup", "input": {"order_id": "A1"}}]
+    waiting = [{"id": "tooluse_1", "name": "lookup", "input": {"order_id": "A1"}, "hidden": []}]
     for n in range(count):
-        info = {
+        info = state["info"] | {
             "id": f"session-{n}",
             "owner": f"owner-{n % (count // 10)}",
-            "title": state["info"]["title"],
             "updated": state["info"]["updated"] - count + n,
             "pending": waiting if n % (count // 10) == 1 else [],
         }

@@ -78,20 +78,6 @@ def test_a_note_gives_no_former_holder_its_lease_back(pair, clock):
         pair[0].write("s", "old", {"m/0": b"Hello"})
 
 
-def test_a_session_is_held_from_its_take_until_its_release_or_the_end_of_its_lease(pair, clock):
-    store, inbox, seen = pair[0], Inbox(pair[1], "s"), []
-    for step in (
-        lambda: None,
-        lambda: store.take("s", "holder", 30),
-        lambda: store.write("s", "holder", {"state": state("s")}, 0),
-        lambda: store.take("s", "killed", 30),
-        lambda: clock.advance(31),
-    ):
-        step()
-        seen.append(inbox.is_held())
-    assert seen == [False, True, False, True, False]
-
-
 def test_a_new_conversation_hears_no_note_of_a_deleted_one(pair):
     save(pair[0], "s", {"state": state("first")})
     Inbox(pair[1], "s").post("prompt", b"Refund it")

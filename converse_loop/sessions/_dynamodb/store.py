@@ -177,12 +177,6 @@ class DynamoDBSessions(SessionStore):
         lease = hold.lease if hold and now < hold.lease.held_until else LeaseItem.from_item(self._table.get(key, LEASE))
         return join(filter(lease.owns, items)) if lease.is_readable(now) else {}
 
-    def is_held(self, key: str) -> bool:
-        if is_overridden(self, DynamoDBSessions, "acquire"):
-            return super().is_held(key)
-        lease = LeaseItem.from_item(self._table.get(key, LEASE))
-        return lease.holder is not None and time.time() < lease.held_until
-
     def delete(self, session: str, owner: str | None = None) -> bool:
         """Remove a session and its place in lists. True if there was one. Raises SessionBusy during its run."""
         return any(self._delete(key) for key in keys_for(session, owner))

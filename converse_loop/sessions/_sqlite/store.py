@@ -102,12 +102,6 @@ class SQLiteSessions(SessionStore):
             return {}
         return schema.select(db, key, prefix, start)
 
-    def is_held(self, key: str) -> bool:
-        if is_overridden(self, SQLiteSessions, "acquire"):
-            return super().is_held(key)
-        query = "SELECT 1 FROM sessions WHERE id = ? AND until > ?"
-        return bool(self._database.run(lambda db: db.execute(query, (key, time.time())).fetchall()))
-
     def delete(self, session: str, owner: str | None = None) -> bool:
         """Remove a session and every trace of its text. True if there was one. Raises SessionBusy during its run."""
         existed = self._database.run(partial(self._delete, session, owner), _WRITE, if_locked=SessionBusy)
