@@ -26,6 +26,8 @@ from .workload import MODEL, WrongAnswer
 
 TRACES = ROOT.resolve().parent / "shared" / "traces"
 SUMMARY_TOKENS = 2000
+_ONLY_NAMED = re.compile(r"Search for a name to see its definition.*|Some of the tools.*")
+"""Our search also names tools that it does not define. Those are not yet found."""
 _ASKS_FOR_SUMMARY = re.compile("summar|extract", re.I)
 
 
@@ -132,7 +134,7 @@ class Stage:
         if self._workload.is_long and _ASKS_FOR_SUMMARY.search(" ".join(part.get("text", "") for part in newest)):
             return text(SUMMARY_TOKENS)
         if self._has_searched:
-            self._found += str(newest)
+            self._found += _ONLY_NAMED.sub("", str(newest))
         step, self._has_searched = self.steps.popleft(), False
         said = [step["say"]] if step["say"].strip() else []
         if "use" in step and self.agent.find and not re.search(rf"\b{re.escape(step['use'])}\b", self._found):

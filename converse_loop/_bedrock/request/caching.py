@@ -128,8 +128,12 @@ class CachePoints:
 
     def _wanted(self, prompt: _Prompt, *, writes: bool, in_session: bool) -> list[_Position]:
         """Where our points should go, the most valuable first. Without `writes`, this conversation is too slow."""
-        shared = [position for position, demand in self._shared_points(prompt) if demand.renew() or writes]
-        return [*self._moving_points(prompt, in_session), *shared] if writes else shared
+        shared = self._shared_points(prompt)
+        in_demand = [position for position, demand in shared if demand.renew()]
+        if not writes:
+            return in_demand
+        # There may not be room for all, and the longest prefix that others have sent is the likeliest to be read.
+        return [*self._moving_points(prompt, in_session), *sorted(in_demand)[-1:], *(place for place, _ in shared)]
 
     def _shared_points(self, prompt: _Prompt) -> list[tuple[_Position, _Demand]]:
         """The places where conversations may part: after the system prompt, and before a block that may be one user's.
