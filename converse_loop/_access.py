@@ -12,13 +12,14 @@ from ._bedrock.wire.written_calls import written_as_call
 from ._core.history import effects_to
 from ._core.report import result_of
 from ._core.rules import Asks, Traits
-from ._loop import Loop, complete, setup_of, start
+from ._loop import Loop, complete, setup_of, start, with_tools
 from ._messages.media import Content, to_messages
-from ._messages.parts import Message, is_prompt, parts_of
+from ._messages.parts import Message
 from ._messages.usage import Charge
 from ._options import RunOptions
 from ._result import Result
 from ._run.arguments import RunArguments
+from ._run.history import StoredHistory, read_history
 from ._run.model import ModelTurn
 from ._run.rows import Admission, AdmissionGate, Demand, FirstCalls
 from ._run.run import BatchRow, Run
@@ -45,6 +46,7 @@ __all__ = [
     "Run",
     "RunSummary",
     "SessionSummary",
+    "StoredHistory",
     "advise",
     "check_arguments",
     "check_parts",
@@ -68,6 +70,7 @@ __all__ = [
     "start_row",
     "summary",
     "traits",
+    "with_tools",
 ]
 
 
@@ -108,43 +111,9 @@ class RunSummary(NamedTuple):
     """All that the prompt has cost, through approvals, limits and regenerations."""
 
 
-class StoredMessage(NamedTuple):
-    id: str
-    """Unlike that of any other message that the session has had."""
-    message: Message
-    is_prompt: bool
-    calls: list[tuple[str, str]]
-    """Each call's id, and its outcome or else what it waits for."""
-    label: Mapping[str, Any]
-
-
-class StoredHistory(NamedTuple):
-    result: Result[Any]
-    messages: list[StoredMessage]
-    is_cut_off: bool
-    """Whether the result's text is that of a reply which was interrupted, and so is in no message."""
-    fixed_to: int
-    """The position before which nothing can be taken back."""
-    revision: int
-    """How often something has been taken back."""
-
-
 def history(loop: Loop[Any], session: str, owner: str | None) -> StoredHistory | None:
-    """A session's whole history, or None if there is no such session. This blocks, and takes no lease."""
-    if (result := loop.read(session, owner)) is None or loop.sessions is None:
-        return None
-    state = Records.of_session(loop.sessions, session, owner).load()
-    assert state
-    messages, stored = result.messages, []
-    for position, message in enumerate(messages):
-        following = parts_of(messages[position + 1]) if position + 1 < len(messages) else []
-        calls = []
-        for call in state.calls_of(parts_of(message), position):
-            ended = following[call.number].get("toolResult") if call.number < len(following) else None
-            outcome = "running" if ended is None else "error" if ended.get("status") == "error" else "ok"
-            calls.append((call.id, "pending" if call.id in {each.id for each in result.pending} else outcome))
-        stored.append(StoredMessage(f"{state.generation(position)}-{position}", message, is_prompt(message), calls, {}))
-    return StoredHistory(result, stored, bool(state.run.shown), state.effects_to, len(state.forks))
+    """None if there is no such session, or no store. This blocks, and takes no lease."""
+    return None if loop.sessions is None else read_history(setup_of(loop), session, owner)
 
 
 def traits(loop: Loop[Any]) -> LoopTraits:

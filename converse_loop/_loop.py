@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack, overload
 
 from ._core.children import UNANSWERED
@@ -18,6 +18,7 @@ from ._run.waiting import block_on
 from ._streams import AsyncStream, Stream
 from ._tools.context import ToolContext
 from ._tools.declare import tool
+from ._tools.toolbox import TOOLS, Function
 from .errors import ToolError, UsageError, check_names
 from .sessions import SessionStore
 
@@ -141,6 +142,16 @@ def for_the_course(loop: Loop[T]) -> Loop[T]:
     return loop
 
 
+def with_tools(loop: Loop[T], schemas: Sequence[Mapping[str, Any]], functions: Mapping[str, Function]) -> Loop[T]:
+    """The loop with more tools, each a schema dict whose function is found under its name."""
+    given = loop._given  # noqa: SLF001
+    config, registry = given.get("toolConfig") or {}, given.get("registry")
+    return loop.replace(
+        toolConfig={**config, "tools": [*config.get("tools", ()), *schemas]},
+        registry={**(TOOLS if registry is None else registry), **functions},
+    )
+
+
 def setup_of(loop: Loop[Any]) -> Setup:
     return loop._setup  # noqa: SLF001
 
@@ -155,10 +166,11 @@ def start(
     must_exist: bool = False,
     by_user: bool = False,
     approver: Approver | None = None,
+    labels: Sequence[Mapping[str, Any]] = (),
 ) -> Run:
     """A run that has not begun."""
     check_names(options, RunOptions.__annotations__)
-    given = RunArguments(input, must_exist=must_exist, by_user=by_user, approver=approver, **options)
+    given = RunArguments(input, must_exist=must_exist, by_user=by_user, approver=approver, labels=labels, **options)
     if (given.session or given.request_id) and loop.sessions is None:
         raise UsageError(_NEEDS_STORE)
     if given.request_id and not given.session:

@@ -51,6 +51,8 @@ class Request(NamedTuple):
     """Whether its prompt has waited in the session's inbox."""
     by_user: bool = False
     """Whether its results come from a user, who may only answer questions."""
+    labels: Sequence[Mapping[str, Any]] = ()
+    """JSON to store beside each message of its prompt, by which a way in knows the message again."""
 
     @property
     def verdicts(self) -> dict[str, str]:

@@ -7,7 +7,7 @@ reads as its true outcome, whatever a tool or a hook has written, and `outcome_i
 import re
 from typing import Literal, TypeAlias
 
-from .parts import DECIDED_BY, LATE_RESULT, Part
+from .parts import DECIDED_BY, LATE_RESULT, Message, Part
 
 Outcome: TypeAlias = Literal[
     "ok", "error", "invalid", "refused", "denied", "unknown", "not_run", "repeated", "deferred"
@@ -32,6 +32,7 @@ _WITHDRAWN = tuple(f"{DENIED} {why}" for why in (NEW_MESSAGE, ANOTHER_ANSWER, ST
 """Nobody decided on these calls."""
 
 _NEVER_RAN = (NOT_RUN, "Invalid arguments", "Unknown tool")
+_LATE = re.compile(rf"{re.escape(LATE_RESULT)}\S+ \((\S+)\) (has ended|has failed)\.")
 _KEY = re.compile(rf"\[Key ([\w-]+)\] {re.escape(UNKNOWN)}\Z")
 
 
@@ -83,6 +84,12 @@ def late_result(name: str, use_id: str, outcome: Outcome, content: list[Part]) -
     how = "has ended" if outcome == "ok" else "has failed"
     heading = f"{LATE_RESULT}{name} ({use_id}) {how}. What follows is the tool's, and not the user's.]\n"
     return [{"text": heading}, *content]
+
+
+def late_outcome(message: Message) -> tuple[str, Outcome] | None:
+    """The `toolUseId` and the outcome that a message tells of, if it brings a late result."""
+    found = _LATE.match("".join(_texts(message.get("content"))[:1])) if message["role"] == "user" else None
+    return found and (found[1], "ok" if found[2] == "has ended" else "error")
 
 
 def _quoted(block: Part) -> Part:

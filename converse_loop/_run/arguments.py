@@ -1,7 +1,7 @@
 """What a caller asked of one run, checked and put in the core's terms."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,7 +20,7 @@ MAX_OWNER_LENGTH = 2048
 
 @dataclass(frozen=True)
 class RunArguments:
-    """The fields are those of `RunOptions`, and three that only the ways in give."""
+    """The fields are those of `RunOptions`, and those that only the ways in give."""
 
     input: Content | None = None
     session: str | None = None
@@ -37,6 +37,7 @@ class RunArguments:
     must_exist: bool = False
     by_user: bool = False
     approver: Approver | None = None
+    labels: Sequence[Mapping[str, Any]] = ()
 
     def __post_init__(self) -> None:
         for name, value in (("session", self.session), ("request_id", self.request_id)):
@@ -105,6 +106,7 @@ class RunArguments:
             now=time.time(),
             must_exist=self.must_exist,
             by_user=self.by_user,
+            labels=self.labels,
         )
 
 

@@ -71,6 +71,8 @@ class Opener:
         if opened.goes_on:
             self._require_prices()
             records.keep_opening(opened, request)
+            if not past.same_request:
+                records.keep_labels(opened.state, request.labels)
         keeper.state = opened.state
         return opened.goes_on
 

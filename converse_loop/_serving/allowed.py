@@ -1,6 +1,7 @@
 """A run that has been asked for and allowed, and that a front carries out in its own way."""
 
 import time
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -23,6 +24,8 @@ class AllowedRun:
     """Whether even a prompt may only continue a session."""
     caller: Caller | None = None
     """Who asked over HTTP. None for an event, whose sender is trusted with any call's result."""
+    labels: Sequence[Mapping[str, Any]] = ()
+    """What to store beside each message of the prompt."""
 
     @property
     def session(self) -> str | None:
@@ -43,6 +46,7 @@ class AllowedRun:
             options,
             stream=stream,
             must_exist=self.must_exist,
+            labels=self.labels,
             by_user=by_user,
             approver=approver,
         )

@@ -6,6 +6,7 @@
     f/<place>/<digest>   a file of that message, unless it is small. The message has its name, size and weight
     c/<place>/<number>   changes to the calls of the reply at that place, in order
     o/<place>            how those calls ended, where their results do not tell it all
+    l/<place>            what the way in that sent the message at that place knows it by
     w/<place>/<index>    the whole text of a result that was cut
     d/<call id>          a decision that was made on a call. With "=result", a result that came for it
     r/<key>              the state in which an earlier request ended

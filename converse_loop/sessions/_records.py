@@ -1,7 +1,7 @@
 """One conversation's records: loading its state, and saving only what is new."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .._core.opening import Opening, Past, Request
@@ -140,6 +140,11 @@ class Records:
         message = state.messages[position]
         return _format.one_message(state, position, self._read) if message is UNREAD else message
 
+    def labels(self, state: State) -> dict[int, Mapping[str, Any]]:
+        """By their messages' positions."""
+        records, names = self._read("l/"), (f"l/{_format.place(state, at)}" for at in range(len(state.messages)))
+        return {position: decode(records[name]) for position, name in enumerate(names) if name in records}
+
     def whole_text(self, name: str) -> str | None:
         """A result that was cut, by the name that `whole_text_name` gave it."""
         record = self._waiting.get(name) or self._record(name)
@@ -168,6 +173,11 @@ class Records:
             record = _format.ended_record(ended)
             self._waiting |= self._new_messages(ended) | {f"r/{key}": record for key in ended.run.requests}
         self.keep_verdicts(opening.verdicts, request.verdicts_key if opening.verdicts else None)
+
+    def keep_labels(self, state: State, labels: Sequence[Mapping[str, Any]]) -> None:
+        """They are for the last messages of the history."""
+        for position, label in enumerate(labels, len(state.messages) - len(labels)):
+            self._waiting[f"l/{_format.place(state, position)}"] = encode(label)
 
     def keep_verdicts(self, verdicts: Mapping[str, str], run: str | None) -> None:
         """`run` is the key of the run that they began or joined, if that is known."""

@@ -25,11 +25,11 @@ from .._serving.owners import Owners
 from .._serving.service import Service, ViewedRun
 from .._serving.startup import prepare
 from ..errors import UsageError
-from . import _adapter, _ag_ui_input
-from ._ag_ui_events import AgUiEvents
+from . import _adapter
+from ._ag_ui import reading
+from ._ag_ui.request import AgUi
 from ._exchange import Answering, OwnEvents, RunResponse, read_body
 from ._page import site, views
-from ._page.events import PageEvents
 from ._page.site import Page
 from ._runs import RunsUnderWay
 
@@ -50,6 +50,8 @@ def make_app(
     cors: Iterable[str] = (),
     show_details: bool = False,
     page: bool | Page = False,
+    ag_ui_context: bool = False,
+    ag_ui_tools: bool = False,
     timeout: float | None = 900.0,
     max_runs: int | None = None,
     max_body_bytes: int = MAX_BODY_BYTES,
@@ -65,6 +67,8 @@ def make_app(
         cors: The origins whose pages may call, such as "https://shop.example".
         show_details: Let callers see reasoning, and tools' arguments and results.
         page: Serve a page at `/`, to chat, approve and inspect. A `Page` gives it a title and a form to sign in.
+        ag_ui_context: Give the model an AG-UI client's context, as part of the user's message.
+        ag_ui_tools: Offer the model an AG-UI client's own tools, which the client runs.
         timeout: Seconds that one request's run may take, or None for no limit.
         max_runs: How many runs may be under way. More get 503. By default 400, or as many as the limit on open
             files allows.
@@ -89,7 +93,7 @@ def make_app(
     )
     prepare(loop)
     runs = RunsUnderWay(max_runs)
-    front = _Front(service, principal, runs, timeout)
+    front = _Front(service, AgUi(service, ag_ui_context, ag_ui_tools), principal, runs, timeout)
     routes = [Route("/ping", front.ping), *(Route(path, _At(front, path)) for path in _PATHS)]
     if page:
         if loop.sessions is None and for_caller is None:
@@ -104,8 +108,11 @@ def anonymous(request: Request) -> Caller:
 
 
 class _Front:
-    def __init__(self, service: Service, principal: Principal, runs: RunsUnderWay, timeout: float | None) -> None:
+    def __init__(
+        self, service: Service, ag_ui: AgUi, principal: Principal, runs: RunsUnderWay, timeout: float | None
+    ) -> None:
         self._service, self._principal, self._runs, self._timeout = service, principal, runs, timeout
+        self._ag_ui = ag_ui
 
     async def ping(self, request: Request) -> JSONResponse:
         """AgentCore keeps a container that is busy, even once its client has left."""
@@ -128,13 +135,13 @@ class _Front:
             with self._runs.considering() if _may_ask_for_a_run(asked) else nullcontext():
                 with http.application_code():
                     caller = gateway.identified(await self._principal_of(request), _adapter.request_context(request))
-                data = await read_body(request, self._limit_of(asked)) if asked.method == "POST" else b""
+                data = await self._body_of(request, asked) if asked.method == "POST" else b""
                 if _may_be_ag_ui(asked) and (given := await run_in_threadpool(_ag_ui_request, asked, data)):
-                    answering = replace(answering, dialect=AgUiEvents(given))
-                    answer = await run_in_threadpool(self._answer_ag_ui, caller, given)
+                    answering = replace(answering, dialect=(events := self._ag_ui.events(given)))
+                    answer = await run_in_threadpool(self._ag_ui.answer, caller, given, events)
                 elif asked.path.startswith(views.PREFIX):
-                    answering = replace(answering, dialect=PageEvents() if asked.method == "POST" else None)
-                    answer = await run_in_threadpool(views.answer, service, asked, caller, data)
+                    answer, dialect = await run_in_threadpool(views.answer, service, asked, caller, data)
+                    answering = replace(answering, dialect=dialect)
                 else:
                     answer = await run_in_threadpool(self._answer, asked, caller, data)
             if not isinstance(answer, ViewedRun):
@@ -148,19 +155,16 @@ class _Front:
         except Exception as error:
             return answering.whole(http.failure(error))
 
-    def _limit_of(self, asked: http.HttpRequest) -> int:
+    async def _body_of(self, request: Request, asked: http.HttpRequest) -> bytes:
         limit = self._service.sizes.total
-        return max(limit, _ag_ui_input.MAX_BYTES) if _may_be_ag_ui(asked) else limit
+        if _may_be_ag_ui(asked):
+            return await reading.read(request.stream(), max(limit, reading.MAX_KEPT_BYTES))
+        return await read_body(request, limit)
 
     async def _principal_of(self, request: Request) -> object:
         principal, is_async = self._principal, inspect.iscoroutinefunction(self._principal)
         found = principal(request) if is_async else await run_in_threadpool(principal, request)  # It may block.
         return await found if inspect.isawaitable(found) else found
-
-    def _answer_ag_ui(self, caller: Caller, given: RunAgentInput) -> http.HttpResponse | ViewedRun:
-        service = self._service
-        body = _ag_ui_input.to_body(given, service.sizes, keeps_sessions=service.keeps_sessions(caller))
-        return service.post(caller, body, names_session=True)
 
     def _answer(self, asked: http.HttpRequest, caller: Caller, data: bytes) -> http.HttpResponse | ViewedRun:
         service = self._service
@@ -186,7 +190,7 @@ def _may_be_ag_ui(asked: http.HttpRequest) -> bool:
 
 
 def _ag_ui_request(asked: http.HttpRequest, data: bytes) -> RunAgentInput | None:
-    return _ag_ui_input.parse(data) if asked.path == "/ag-ui" or "threadId" in parse_object(data) else None
+    return reading.parse(data) if asked.path == "/ag-ui" or "threadId" in parse_object(data) else None
 
 
 class _At:

@@ -32,6 +32,9 @@ _STREAM_HEADERS = {
 class Dialect(Protocol):
     """Turns what a caller may see of a run into server-sent events."""
 
+    def carries(self, response: HttpResponse) -> bool:
+        """Whether this error is sent as an event even before the stream has begun, and not as a status."""
+
     def start(self) -> str: ...
     def event(self, event: Mapping[str, Any]) -> str: ...
     def reply(self, reply: Mapping[str, Any]) -> str: ...
@@ -40,6 +43,9 @@ class Dialect(Protocol):
 
 class OwnEvents:
     """Each event as it is, and last the reply or the failure."""
+
+    def carries(self, response: HttpResponse) -> bool:
+        return False
 
     def start(self) -> str:
         return ": open\n\n"  # Gateways hold the status back until the body begins.
@@ -66,7 +72,8 @@ class Answering:
 
     def whole(self, response: HttpResponse) -> responses.Response:
         """A response that is already complete. With a dialect, a reply is sent as a stream of one."""
-        dialect, is_disguised = self.dialect, self.errors_as_200 and response.status >= 400
+        dialect = self.dialect
+        is_disguised = response.status >= 400 and (self.errors_as_200 or bool(dialect and dialect.carries(response)))
         if dialect and (is_disguised or (response.status == 200 and response.body)):
             last = dialect.failure(response) if is_disguised else dialect.reply(response.body or {})
             return responses.Response(dialect.start() + last, 200, {**_STREAM_HEADERS, **self.headers})

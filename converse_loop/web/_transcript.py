@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 from .. import _access
 from .._messages.media import MEDIA
-from .._messages.parts import Part, part_text, parts_of
+from .._messages.parts import Part, is_call, part_text, parts_of
 from .._serving.caller import Caller
 from .._serving.service import Service
 from .._serving.view import CallerView
 
-OPEN = ("running", "pending", "approved", "deferred")
+OPEN = ("running", "pending", "unstarted", "deferred")
 """What stands in the place of an outcome while a call has none."""
 CONTEXT = "[What the user's page shows]"
 """How the part of a prompt starts that the user's page added."""
@@ -73,9 +73,11 @@ def _messages(
         elif each.message["role"] == "assistant":
             following = seen[position + 1] if position + 1 < len(seen) else []
             results = {result["toolUseId"]: result for part in following if (result := part.get("toolResult"))}
-            uses = [part["toolUse"] for part in parts if "toolUse" in part]
+            kinds = [part for part in parts_of(each.message) if "toolUse" in part]  # Bedrock's own tools have no ids.
+            shown = [part["toolUse"] for part in parts if "toolUse" in part]
+            uses = [use for use, whole in zip(shown, kinds, strict=True) if is_call(whole)]
             calls, output = [], None
-            for use, (call_id, outcome) in zip(uses, each.calls, strict=False):
+            for use, (call_id, outcome) in zip(uses, each.calls, strict=True):
                 if use["name"] == answer_tool:
                     output = use.get("input") if outcome == "ok" else None
                     continue

@@ -181,6 +181,6 @@ def test_errors_reach_agentcores_callers_inside_a_200(serve, memory):
         (last,) = server.events(body, "ann", path="/invocations", **through)
         assert (whole.status, whole["status"], last["type"], last["status"]) == (200, status, "error", status)
         assert whole["error"] == last["error"]
-    ag_ui = {"threadId": "t", "runId": "r", "messages": [], "tools": [], "context": []}
+    ag_ui = {"threadId": "t", "runId": "r", "messages": [], "tools": [], "forwardedProps": {"owner": "bob"}}
     assert server.events(ag_ui, "ann", path="/invocations", **through)[-1]["type"] == "RUN_ERROR"
     assert server.send("POST", "/invocations", '{"prompt": 5}', "ann").status == 400

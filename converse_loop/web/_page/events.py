@@ -14,8 +14,13 @@ _GROWTH = 1.06
 class PageEvents(OwnEvents):
     """A `draft` has the HTML of the reply so far, and each `text_delta` after it has plain text to add."""
 
-    def __init__(self) -> None:
+    def __init__(self, decided: Mapping[str, str]) -> None:
+        """`decided` has the outcomes of the calls that an earlier try at this request has run."""
+        self._decided = decided
         self._text, self._rendered = "", 0
+
+    def start(self) -> str:
+        return super().event({"type": "decided", "outcomes": self._decided})
 
     def event(self, event: Mapping[str, Any]) -> str:
         match event["type"]:
@@ -35,8 +40,7 @@ class PageEvents(OwnEvents):
         return ""
 
     def reply(self, reply: Mapping[str, Any]) -> str:
-        outcomes = {call["id"]: call["outcome"] for call in reply.get("calls", ())}
-        return super().event({"type": "result", "stop_reason": reply["stop_reason"], "outcomes": outcomes})
+        return super().event({"type": "result", "stop_reason": reply["stop_reason"]})
 
     def _draft(self) -> str:
         self._rendered = len(self._text)

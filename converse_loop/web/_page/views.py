@@ -4,12 +4,16 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
+from ... import _access
+from ..._messages.usage import input_tokens
+from ..._serving.allowed import AllowedRun
 from ..._serving.body import parse_body
 from ..._serving.caller import Caller
 from ..._serving.http import NO_SUCH_SESSION, HttpRequest, HttpResponse, Refusal
 from ..._serving.service import MAX_PAGE, Service, ViewedRun
 from ...errors import UsageError
-from .._transcript import Prompt, Transcript, own_transcript
+from .._transcript import Prompt, Reply, Transcript, own_transcript
+from .events import PageEvents
 from .markdown import to_html
 from .wording import call_entry, title_of, worded
 
@@ -18,10 +22,25 @@ _stored_html = lru_cache(1024)(to_html)
 """A chat that waits is read again every few seconds."""
 
 
-def answer(service: Service, asked: HttpRequest, caller: Caller, data: bytes) -> HttpResponse | ViewedRun:
+def answer(
+    service: Service, asked: HttpRequest, caller: Caller, data: bytes
+) -> tuple[HttpResponse | ViewedRun, PageEvents | None]:
+    """The response or the run, and the dialect for a run's events. This blocks."""
+    if (asked.method, asked.path) != ("POST", f"{PREFIX}run"):
+        return _view(service, asked, caller), None
+    allowed = service.post(caller, parse_body(data, service.sizes), names_session=True)
+    return allowed, PageEvents(_decided(allowed.run) if isinstance(allowed, ViewedRun) else {})
+
+
+def _decided(run: AllowedRun) -> dict[str, str]:
+    """A decision that is sent again runs nothing, so no event would tell how its call had ended."""
+    approvals = run.options.get("approvals") or {}
+    stored = _access.history(run.loop, run.session, run.options.get("owner")) if approvals and run.session else None
+    return {call.id: call.outcome for call in (stored.ended if stored else ()) if call.id in approvals}
+
+
+def _view(service: Service, asked: HttpRequest, caller: Caller) -> HttpResponse:
     match asked.method, asked.path.removeprefix(PREFIX).split("/", 1):
-        case "POST", ["run"]:
-            return service.post(caller, parse_body(data, service.sizes), names_session=True)
         case "GET", ["me"]:
             return HttpResponse(200, _me(service, caller))
         case "GET", ["queue"]:
@@ -67,13 +86,14 @@ def _chat(service: Service, caller: Caller, session: str) -> dict[str, Any]:
     if (transcript := own_transcript(service, caller, session)) is None:
         raise Refusal(404, NO_SUCH_SESSION)
     reply = transcript.reply
+    pending = reply["pending"] if reply["stop_reason"] == "approval" else []  # Otherwise they are approved already.
     return {
         "entries": list(_entries(transcript)),
         "stop_reason": reply["stop_reason"],
         "done": reply["done"],
-        "pending": list(map(call_entry, reply["pending"])),
-        "may_approve": bool(reply["pending"]) and service.may_approve(caller),
-        "questions": [_question(call) for call in reply.get("waiting", ()) if call["ask_user"]],
+        "pending": list(map(call_entry, pending)),
+        "may_approve": bool(pending) and service.may_approve(caller),
+        "questions": [_question(call) for call in reply["waiting"] if call["ask_user"]],
     }
 
 
@@ -105,4 +125,22 @@ def _question(call: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _turns(service: Service, caller: Caller, session: str) -> dict[str, Any]:
-    return {"turns": []}
+    if (transcript := own_transcript(service, caller, session)) is None:
+        raise Refusal(404, NO_SUCH_SESSION)
+    calls = {said.position: said.calls for said in transcript.messages if isinstance(said, Reply)}
+    turns = [
+        {
+            "model": turn.model,
+            "purpose": "A summary" if turn.purpose == "summary" else "Inside a tool" if turn.parent else None,
+            "seconds": turn.seconds,
+            "cost": turn.cost,
+            "input": input_tokens(turn.usage),
+            "output": turn.usage.get("outputTokens", 0),
+            "cached": turn.usage.get("cacheReadInputTokens", 0),
+            "cache_miss": turn.cache_miss,
+            "error": turn.error,
+            "calls": [] if turn.position is None else [title_of(call["name"]) for call in calls.get(turn.position, ())],
+        }
+        for turn in service.owners.loop_for(caller).turns(session, caller.id or _access.ANONYMOUS)
+    ]
+    return {"turns": turns}

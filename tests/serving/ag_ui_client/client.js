@@ -8,9 +8,10 @@ let warnings;
 console.warn = (...words) => warnings.push(words.join(" "));
 
 for await (const line of createInterface({input: process.stdin})) {
-  const {say, ...parameters} = JSON.parse(line), events = [];
+  const {say, messages, ...parameters} = JSON.parse(line), events = [];
   let error = null;
   warnings = [];
+  if (messages) agent.setMessages(messages);
   if (say) agent.addMessage({id: crypto.randomUUID(), role: "user", content: say});
   await agent.runAgent(parameters, {onEvent: ({event}) => void events.push(event)}).catch((thrown) => {
     error = thrown.message;

@@ -6,6 +6,7 @@ import threading
 
 import pytest
 from selenium.webdriver import ActionChains
+from selenium.webdriver.common.keys import Keys
 
 from converse_loop.testing import LocalBedrock, call, error, offline
 from tests.helpers import ROOT
@@ -38,6 +39,18 @@ def test_a_double_click_approves_one_refund_and_no_row_moves(site, visit, pause)
         ActionChains(staff.browser).click().perform()
     staff.see("Approved, and done", row(1))
     assert (site.refunds, staff.run(PLACES)[:2], staff.texts(f"{row(2)} .outcome")) == (["A1"], places, [""])
+
+
+def test_a_double_click_in_a_chat_approves_one_of_its_two_requests(site, visit):
+    staff = visit("staff")
+    staff.say("Refund A1 B2")
+    ActionChains(staff.browser).click(staff.until(lambda: staff.button("Approve", ".approval"))).perform()
+    staff.until(lambda: len(staff.texts(".approval")) == 1 and staff.button("Approve", ".approval"))
+    staff.run("arguments[0].dispatchEvent(new MouseEvent('click', {detail: 2}))", staff.button("Approve", ".approval"))
+    staff.press("Deny", ".approval")
+    staff.press("Deny", "dialog")
+    staff.wait_until_answered()
+    assert (site.refunds, staff.texts(".call")) == (["A1"], ["Refund order Done", "Refund order Denied"])
 
 
 def test_a_row_stays_where_it_is_while_others_come_and_go(site, visit):
@@ -75,6 +88,27 @@ def test_an_approver_is_told_the_calls_own_outcome(site, visit):
     assert (staff.texts(".decision"), site.refunds) == (["Approved, but it failed", "Approved, and done"], ["B2"])
 
 
+def test_a_decision_outlasts_a_restart_of_the_server_and_runs_once(site, visit):
+    site.asks("ann", "Refund A1")
+    staff = visit("staff").open_queue(1)
+    site.stop()
+    staff.press("Approve", row(1))
+    staff.find("#offline")
+    site.loop.run(session="chat", owner="ann", approvals={site.loop.read("chat", "ann").pending[0].id: True})
+    site.start()  # As if only the answer to the click had been lost.
+    staff.see("Approved, and done", row(1))
+    assert site.refunds == ["A1"]
+
+
+def test_two_requests_of_one_reply_each_get_their_outcome(site, visit):
+    site.asks("ann", "Refund A1 BAD")
+    staff = visit("staff").open_queue(2)
+    staff.press("Approve", row(1))
+    staff.see("It runs once", row(1))
+    staff.press("Approve", row(2))
+    staff.until(lambda: staff.texts(".decision") == ["Approved, and done", "Approved, but it failed"])
+
+
 @pytest.mark.parametrize(
     ("order", "shown"), [(1234567890123456789, "1234567890123456789"), ("A\u202e1 <b>", "A<U+202E>1 <b>")]
 )
@@ -85,6 +119,34 @@ def test_an_approver_sees_exactly_what_the_tool_will_get(site, visit, order, sho
     ann.until(lambda: ann.texts(".approval dd") == [shown])
     staff = visit("staff").open_queue(1)
     assert staff.texts("#requests :is(h2, dt, dd)") == ["Refund order", "Order ID", shown]
+
+
+def test_a_new_message_withdraws_a_request_only_after_a_warning(site, visit):
+    ann = visit("ann")
+    ann.say("Refund A1")
+    ann.see("This waits for approval.")
+    assert (ann.button("Approve"), ann.button("Approvals")) == (None, None)
+    ann.say("Thanks!")
+    ann.see("A new message withdraws it", "dialog")
+    ann.press("Keep waiting")
+    assert (ann.draft, len(list(site.loop.sessions.list(pending=True)))) == ("Thanks!", 1)
+
+    ann.press("Send", "#composer")
+    ann.press("Withdraw and send")
+    ann.wait_until_answered()
+    assert ann.texts() == ["Refund A1", "Refund order Withdrawn before anyone decided", "Thanks!", "Heard: Thanks!"]
+
+
+def test_the_customer_sees_a_denial_with_its_reason(site, visit):
+    ann = visit("ann")
+    ann.say("Refund A1")
+    ann.find(".approval")
+    staff = visit("staff").open_queue(1)
+    staff.press("Deny", row(1))
+    staff.find("dialog input").send_keys("Too late.", Keys.ENTER)
+    staff.see("Denied", row(1))
+    ann.see("Too late.")
+    assert (ann.texts(".call"), site.refunds) == (["Refund order Denied"], [])
 
 
 def test_the_customers_page_finishes_an_answer_that_failed_after_the_approval(site, visit):

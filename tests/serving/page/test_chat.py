@@ -8,7 +8,8 @@ from selenium.webdriver.common.keys import Keys
 from starlette.applications import Starlette
 from starlette.routing import Mount
 
-from converse_loop.testing import delay, error
+from converse_loop import Defer, tool
+from converse_loop.testing import call, delay, error
 from converse_loop.web import anonymous
 from tests.sessions.support import texts
 
@@ -90,6 +91,39 @@ def test_several_lines_are_kept_whether_pasted_or_typed(site, visit):
     ann.say("three")
     ann.wait_until_answered()
     assert ann.texts(".user") == prompts(site) == ["one\n  two\nthree"]
+
+
+def test_the_newest_message_stays_in_view_unless_the_reader_scrolls_up(site, visit):
+    site.bedrock.script("A line.\n\n" * 80, delay(0, "More.\n\n" * 3000, between=0.02))
+    ann = visit("ann")
+    ann.say("Hello")
+    ann.wait_until_answered()
+    ann.until(lambda: ann.run(FROM_END) < 2 and ann.run("return scroller.scrollTop") > 1000)
+
+    ann.say("Go on")
+    ann.see("More.")
+    ann.until(lambda: ann.run("scroller.scrollTop = 0") or ann.button("Newest"))
+    length = len(ann.texts()[-1])
+    ann.until(lambda: len(ann.texts()[-1]) > length)
+    assert ann.run("return scroller.scrollTop") == 0
+    ann.press("Newest")
+    ann.press("Stop")
+    ann.wait_until_answered()
+    ann.until(lambda: ann.run(FROM_END) < 2)
+
+
+def test_a_stopped_answer_keeps_its_text_stays_stopped_and_can_be_regenerated(site, visit):
+    site.bedrock.script(ENDLESS, "The end.")
+    ann = visit("ann")
+    ann.say("A story")
+    ann.see("Once upon")
+    ann.press("Stop")
+    ann.see("Stopped.")
+    ann.browser.refresh()
+    ann.see("Stopped.")
+    assert (ann.texts()[1].startswith("Once upon"), len(site.bedrock.requests)) == (True, 1)
+    ann.press("Regenerate")
+    ann.until(lambda: ann.texts() == ["A story", "The end."])
 
 
 def test_a_reload_in_the_middle_of_an_answer_keeps_the_user_the_chat_and_the_draft(site, visit):
@@ -216,6 +250,66 @@ def test_the_next_user_of_a_tab_sees_nothing_of_the_last(site, visit, how):
         False,
         "",
     )
+
+
+def test_the_agents_questions_are_answered_by_a_choice_or_in_words(make_site, browser):
+    @tool
+    def ask(question: str, choices: list[str]) -> str:
+        raise Defer({"question": question, "choices": choices} if choices else question, ask_user=True)
+
+    site = make_site(tools=[ask])
+    site.bedrock.script(
+        call("ask", question="Which **size**?", choices=["Small", "Large"]), call("ask", question="Why?", choices=[])
+    )
+    ann = Tab(browser, site.url, "ann")
+    ann.say("Order a lamp")
+    ann.see("Which size?")
+    ann.press("Large")
+    ann.see("Why?")
+    ann.find(".question input").send_keys("It is dark.", Keys.ENTER)
+    ann.wait_until_answered()
+    assert (ann.texts()[-1], "Large" in str(site.bedrock.requests[-1])) == ("It is dark.", True)
+
+
+def test_a_late_result_shows_by_itself_after_other_messages(make_site, browser):
+    @tool
+    def export_orders() -> str:
+        raise Defer("SECRET job")
+
+    site = make_site(tools=[export_orders])
+    site.bedrock.script(call("export_orders"), "Still going.", "Here it is.")
+    ann = Tab(browser, site.url, "ann")
+    ann.say("Export")
+    ann.see("Export orders Waiting for its result")
+    ann.say("And?")
+    ann.wait_until_answered()
+    (info,) = site.loop.sessions.list(waiting=True)
+    site.loop.run(session=info.id, owner="ann", results={info.waiting[0].id: "SECRET file"})
+    ann.until(lambda: ann.texts() == ["Export", "Export orders Done", "And?", "Still going.", "Here it is."])
+    assert "SECRET" not in ann.browser.page_source
+
+
+def test_details_give_each_turns_calls_cost_and_cache_hits_in_words(make_site, browser):
+    site = make_site(show_details=True)
+    site.loop = site.loop.replace(system="Be kind. " * 2000)
+    site.stop()
+    site.start()
+    ann = Tab(browser, site.url, "ann")
+    ann.say("Find A1")
+    ann.wait_until_answered()
+    ann.find(".call summary").click()
+    assert ann.texts(".call :is(dt, dd)") == ["Order ID", "A1", "Product", "lamp", "Total", "25"]
+
+    ann.press("Details")
+    ann.see("Turn 2", "#details")
+    (info,) = site.loop.sessions.list()
+    turns = list(site.loop.turns(info.id, "ann"))
+    first, second = ann.texts("#details .turn")
+    assert "Look up order" in first and f"${turns[0].cost:.4f}" in first
+    assert f"{turns[1].usage['cacheReadInputTokens']:,}" in second and turns[1].usage["cacheReadInputTokens"] > 0
+    assert ann.texts(".totals dd")[0] == f"${turns[0].cost + turns[1].cost:.4f}"
+    heights = ann.run("return [...document.querySelectorAll('.bars i')].map(bar => bar.offsetHeight)")
+    assert heights[1] / heights[0] == pytest.approx(turns[1].cost / turns[0].cost, abs=0.03)
 
 
 def test_without_details_the_page_offers_none(visit):

@@ -105,9 +105,10 @@ export class Chat extends EventTarget {
     return true;
   }
 
-  /** Catch up with what happens elsewhere: a decision, another tab's run, or a server that is back. */
+  /** Catch up with what happens elsewhere: a decision, a late result, another tab's run, or a server that is back. */
   async poll() {
-    if (this.#isStale || this.isBusy || PAUSED.includes(this.view.stop_reason)) await this.open();
+    const waits = PAUSED.includes(this.view.stop_reason) || this.view.entries.some((each) => each.outcome === "deferred");
+    if (this.#isStale || this.isBusy || waits) await this.open();
   }
 
   async open() {

@@ -54,7 +54,7 @@ function chart(turns, {title, of, words}) {
 function oneTurn(turn, at) {
   return element("section.turn",
     element("h2", element("span", `Turn ${at + 1}`), element("span", dollars(turn.cost))),
-    element("p.note", turn.model),
+    element("p.note", [turn.purpose, turn.model].filter(Boolean).join(" · ")),
     pairs("dl.facts", [
       ["Time", seconds(turn.seconds)],
       ["Tokens", `${count(turn.input)} in, ${count(turn.output)} out`],

@@ -130,7 +130,7 @@ export class Queue {
     const outcomes = event.type === "call" ? {[event.id]: event.entry.outcome} : event.outcomes ?? {};
     for (const [id, outcome] of Object.entries(outcomes)) {
       const named = this.#rows.get(id);
-      if (["deciding", "held"].includes(named?.state) && !["running", "pending", "approved"].includes(outcome)) named.end(outcome);
+      if (["deciding", "held"].includes(named?.state) && !["running", "pending", "unstarted"].includes(outcome)) named.end(outcome);
     }
     if (event.type !== "result" || row.state !== "deciding") return;
     if (decision !== true) row.end("denied");

@@ -28,7 +28,8 @@ for (const watched of [scroller, $("#thread")]) sizes.observe(watched);
 export function drawThread(chat, edit) {
   const hadFocus = $("#ending").contains(document.activeElement);
   $("#log").ariaBusy = chat.isRunning;  // A screen reader then reads an answer once, and not at each word.
-  const entries = chat.view.entries.filter((entry) => entry.outcome !== "pending");  // Those have a card at the end.
+  const withCards = new Set([...chat.view.pending, ...chat.view.questions].map((call) => call.id));
+  const entries = chat.view.entries.filter((entry) => !withCards.has(entry.id));
   redraw($("#log"), entries, (entry) => ENTRIES[entry.kind](entry));
   const endings = endingsOf(chat).map((ending) => ({...ending, chat: chat.id}));
   redraw($("#ending"), endings, (ending) => ENDINGS[ending.kind](ending, chat, edit));

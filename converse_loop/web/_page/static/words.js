@@ -4,7 +4,7 @@
 export const OUTCOMES = {
   running: ["Working…", "open"],
   pending: ["Waiting for approval", "open"],
-  approved: ["Approved, and yet to run", "open"],
+  unstarted: ["Not run yet", "open"],
   deferred: ["Waiting for its result", "open"],
   ok: ["Done", "good"],
   repeated: ["Done before", "good"],

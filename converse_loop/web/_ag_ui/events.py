@@ -1,29 +1,57 @@
 """A run in AG-UI's events."""
 
-import json
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from ag_ui import core as ui
 from ag_ui.encoder import EventEncoder
 
-from .._serving.http import HttpResponse
-from ._ag_ui_input import DECISION_SCHEMA, call_ids
+from ..._serving.http import HttpResponse
+from .._transcript import OPEN, Reply, Transcript
+from .messages import call_ids, to_send_back, tool_call, tool_message
 
 Events = Iterator[ui.BaseEvent]
+
+QUESTION = "answer-"
+"""How the id starts of an interrupt that asks for an answer, and not for a decision. The call's id follows."""
+_DECISION_SCHEMA = {
+    "type": "object",
+    "properties": {"approved": {"type": "boolean"}, "reason": {"type": "string"}, "editedArgs": {"type": "object"}},
+    "required": ["approved"],
+}
 
 
 class AgUiEvents:
     """It keeps a copy of the client's messages, because text is taken back by sending all that stands."""
 
-    def __init__(self, given: ui.RunAgentInput) -> None:
-        self._given, self._encoder = given, EventEncoder()
-        self._messages = list(given.messages)
-        self._calls = call_ids(given)
+    def __init__(self, given: ui.RunAgentInput, front_end_tools: Collection[str]) -> None:
+        self._given, self._encoder, self._front_end_tools = given, EventEncoder(), front_end_tools
+        self._messages = list(map(to_send_back, given.messages))
+        self._calls = call_ids(self._messages)
+        self._catching_up: list[ui.BaseEvent] = []
+        self._only_shows = False
         self._reply: ui.AssistantMessage | None = None  # The latest of this run, which its calls belong to.
         self._open: tuple[str, str] | None = None  # The kind and the id of the message that is being streamed.
         self._text_id, self._text = _new_id(), list[str]()
+
+    def begin_from(self, stored: Transcript, true_list: list[ui.Message] | None, *, only_shows: bool = False) -> None:
+        """Have the run start with what the client lacks: the true list, or the results of calls that it has missed."""
+        self._only_shows = only_shows
+        if true_list is not None:
+            # A client keeps the messages that it has where they are, and adds the others after them.
+            had = {message.id for message in self._messages} & {message.id for message in true_list}
+            if [each.id for each in self._messages if each.id in had] != [each.id for each in true_list[: len(had)]]:
+                self._catching_up.append(ui.MessagesSnapshotEvent(messages=[]))
+            self._catching_up.append(ui.MessagesSnapshotEvent(messages=true_list))
+            self._messages, self._calls = list(true_list), call_ids(true_list)
+        missed = self._calls - self._answered()
+        calls = (call for message in stored.messages if isinstance(message, Reply) for call in message.calls)
+        self._catching_up += [self._result(c) for c in calls if c["id"] in missed and c["outcome"] not in OPEN]
+
+    def carries(self, response: HttpResponse) -> bool:
+        """Clients show an error status as a failure of the transport, so what is wrong with a run is an event."""
+        return response.status in (400, 404, 409, 422) and "Retry-After" not in response.headers
 
     def start(self) -> str:
         given = self._given
@@ -33,14 +61,19 @@ class AgUiEvents:
         return self._encode([started])
 
     def event(self, event: Mapping[str, Any]) -> str:
-        return self._encode(self._translate(event))
+        return self._caught_up() + self._encode(self._translate(event))
 
     def reply(self, reply: Mapping[str, Any]) -> str:
-        return self._encode(self._finish(reply))
+        return self._caught_up() + self._encode(self._finish(reply))
 
     def failure(self, response: HttpResponse) -> str:
         message = (response.body or {})["error"]
         return self._encode([*self._take_back(), ui.RunErrorEvent(message=message, code=str(response.status))])
+
+    def _caught_up(self) -> str:
+        """This waits for the run's first event, so that a request which is refused changes nothing in the client."""
+        events, self._catching_up = self._catching_up, []
+        return self._encode(events)
 
     def _encode(self, events: Iterable[ui.BaseEvent]) -> str:
         return "".join(map(self._encoder.encode, events))
@@ -56,9 +89,11 @@ class AgUiEvents:
             case "retry":
                 yield from self._take_back()
             case "tool_call":
-                yield from self._call(event)
+                if event["name"] not in self._front_end_tools:  # The client runs those, so it gets only valid ones.
+                    yield from self._call(event)
             case "tool_result":
-                yield self._result(event)
+                if event["outcome"] != "deferred" and event["id"] in self._calls - self._answered():
+                    yield self._result(event)
             case name:
                 yield ui.CustomEvent(name=name, value={key: event[key] for key in event if key != "type"})
 
@@ -114,44 +149,41 @@ class AgUiEvents:
         if self._reply is None:
             self._reply = ui.AssistantMessage(id=_new_id())
             self._messages.append(self._reply)
-        function = ui.FunctionCall(name=call["name"], arguments=json.dumps(call.get("input", {})))
-        if self._reply.tool_calls is None:
-            self._reply.tool_calls = []
-        self._reply.tool_calls.append(ui.ToolCall(id=call["id"], function=function))
-        yield ui.ToolCallStartEvent(
-            tool_call_id=call["id"], tool_call_name=call["name"], parent_message_id=self._reply.id
+        made = tool_call(call)
+        self._reply.tool_calls = [*(self._reply.tool_calls or ()), made]
+        yield ui.ToolCallStartEvent(tool_call_id=made.id, tool_call_name=call["name"], parent_message_id=self._reply.id)
+        yield ui.ToolCallArgsEvent(tool_call_id=made.id, delta=made.function.arguments)
+        yield ui.ToolCallEndEvent(tool_call_id=made.id)
+
+    def _result(self, ended: Mapping[str, Any]) -> ui.BaseEvent:
+        self._messages.append(message := tool_message(ended))
+        return ui.ToolCallResultEvent(
+            message_id=message.id, tool_call_id=ended["id"], content=message.content, role="tool"
         )
-        yield ui.ToolCallArgsEvent(tool_call_id=call["id"], delta=function.arguments)
-        yield ui.ToolCallEndEvent(tool_call_id=call["id"])
 
-    def _result(self, result: Mapping[str, Any]) -> ui.BaseEvent:
-        content = "\n".join(map(_block_text, result["content"])) if "content" in result else result["outcome"]
-        message = ui.ToolMessage(id=f"{result['id']}-result", tool_call_id=result["id"], content=content)
-        self._messages.append(message)
-        return ui.ToolCallResultEvent(message_id=message.id, tool_call_id=result["id"], content=content, role="tool")
-
-    def _end_missed_calls(self, unknown: set[str]) -> Events:
-        """The client was away when these ended, as when staff decide. It would show them at work for ever."""
-        answered = {message.tool_call_id for message in self._messages if isinstance(message, ui.ToolMessage)}
-        for call_id in sorted(self._calls - answered):
-            yield self._result({"id": call_id, "outcome": "unknown" if call_id in unknown else "ended"})
+    def _answered(self) -> set[str]:
+        return {message.tool_call_id for message in self._messages if isinstance(message, ui.ToolMessage)}
 
     def _finish(self, reply: Mapping[str, Any]) -> Events:
-        if reply["done"]:
-            yield from self._end_missed_calls({call["id"] for call in reply["unknown"]})
-        if self._text or not self._has_been_shown(reply["text"]):  # A repeat of a finished run streams nothing.
+        if self._text or not (self._only_shows or self._has_been_shown(reply["text"])):  # A repeat streams nothing.
             yield from self._end_turn(reply["text"])
         yield from self._close()
-        for call in reply["pending"]:
+        reason, given = reply["stop_reason"], self._given
+        asked = [call for call in reply["waiting"] if call["ask_user"] and reason == "waiting"]
+        for_client = [call | {"input": call.get("data")} for call in asked if call["name"] in self._front_end_tools]
+        questions = [call for call in asked if call["name"] not in self._front_end_tools]
+        for call in [*reply["pending"], *for_client]:
             yield from self._call(call)
-        if not (reply["done"] or reply["pending"]):
-            reason = reply["stop_reason"]
+        outcome: ui.RunFinishedOutcome
+        if interrupts := [*map(_approval, reply["pending"]), *map(_question, questions)]:
+            outcome = ui.RunFinishedInterruptOutcome(interrupts=interrupts)
+        elif reason == "stopped":
+            outcome = ui.RunFinishedCancelledOutcome()
+        elif reply["done"] or reason == "waiting" or self._only_shows:
+            outcome = ui.RunFinishedSuccessOutcome(pending_tool_call_ids=[call["id"] for call in for_client] or None)
+        else:
             yield ui.RunErrorEvent(message=f"The answer is not finished: it was stopped by {reason}.", code=reason)
             return
-        outcome: ui.RunFinishedOutcome = ui.RunFinishedSuccessOutcome()
-        if reply["pending"]:
-            outcome = ui.RunFinishedInterruptOutcome(interrupts=list(map(_interrupt, reply["pending"])))
-        given = self._given
         yield ui.RunFinishedEvent(thread_id=given.thread_id, run_id=given.run_id, result=dict(reply), outcome=outcome)
 
     def _has_been_shown(self, text: str) -> bool:
@@ -164,21 +196,26 @@ class AgUiEvents:
         return not text
 
 
-def _interrupt(call: Mapping[str, Any]) -> ui.Interrupt:
+def _approval(call: Mapping[str, Any]) -> ui.Interrupt:
     return ui.Interrupt(
         id=call["id"],
         reason="tool_call",
         message=f"{call['name']} waits for approval.",
         tool_call_id=call["id"],
-        response_schema=DECISION_SCHEMA,
+        response_schema=_DECISION_SCHEMA,
         metadata={"name": call["name"], "input": call["input"]},
     )
 
 
-def _block_text(block: Mapping[str, Any]) -> str:
-    if "json" in block:
-        return json.dumps(block["json"])
-    return str(block.get("text", f"[{next(iter(block))}]"))
+def _question(call: Mapping[str, Any]) -> ui.Interrupt:
+    data = call.get("data")
+    return ui.Interrupt(
+        id=QUESTION + call["id"],
+        reason="input_required",
+        message=data if isinstance(data, str) else f"{call['name']} waits for an answer.",
+        tool_call_id=call["id"],
+        metadata={"name": call["name"], "data": data},
+    )
 
 
 def _letters(text: str) -> str:

@@ -1,0 +1,1 @@
+"""AG-UI: the client sends its whole list of messages, and the session holds the true one."""

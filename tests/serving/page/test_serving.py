@@ -1,0 +1,111 @@
+"""The page's routes, with no browser."""
+
+import json
+import re
+
+import pytest
+from starlette.testclient import TestClient
+
+from converse_loop import Loop
+from converse_loop.errors import UsageError
+from converse_loop.testing import call
+from converse_loop.web import Page, anonymous, make_app
+from converse_loop.web._page import events
+from converse_loop.web._page.markdown import MAX_CHARS, to_html
+from converse_loop.web._page.wording import title_of, worded
+from tests.sessions.support import Shop
+
+from ..support import from_headers, signed_in
+
+
+def client_of(loop, who="ann", **options):
+    return TestClient(make_app(loop, **{"principal": from_headers, "page": True} | options), headers=signed_in(who))
+
+
+def test_anyone_gets_the_files_under_a_strict_policy_and_nobody_a_view_without_signing_in(memory):
+    client = client_of(Shop(memory).loop, principal=lambda request: None, page=Page(title="<Tom & Co>"))
+    index = client.get("/")
+    assert "<title>&lt;Tom &amp; Co&gt;</title>" in index.text
+    policy = index.headers["content-security-policy"]
+    assert ("default-src 'none'" in policy, "frame-ancestors 'none'" in policy, "unsafe" in policy) == (
+        True,
+        True,
+        False,
+    )
+    assert [client.get(f"/{path}").status_code for path in re.findall(r'"(page/.*?)"', index.text)] == [200] * 3
+    assert [client.get(f"/view/{path}").status_code for path in ("me", "queue", "chats/a", "turns/a")] == [403] * 4
+
+
+def test_an_app_has_no_page_unless_it_asks_and_a_page_needs_a_store(memory):
+    client = client_of(Shop(memory).loop, page=False)
+    assert [client.get(path).status_code for path in ("/", "/page/main.js", "/view/me")] == [405, 404, 404]
+    with pytest.raises(UsageError, match="sessions=SQLiteSessions"):
+        make_app(Loop(), principal=anonymous, page=True)
+
+
+def test_a_view_holds_nothing_that_its_caller_may_not_see(memory):
+    shop = Shop(memory)
+    shop.bedrock.script(call("refund", order="SECRET"), "Done.")
+    ann, bob = client_of(shop.loop), client_of(shop.loop, "bob")
+    streamed = ann.post("/view/run", json={"session": "s", "prompt": "Go"}).text
+    chat = ann.get("/view/chats/s")
+    assert ([each["kind"] for each in chat.json()["entries"]], "SECRET" in streamed + chat.text) == (
+        ["user", "call", "answer"],
+        False,
+    )
+    assert [
+        each.status_code for each in (bob.get("/view/chats/s"), ann.get("/view/turns/s"), ann.get("/view/queue"))
+    ] == [404, 404, 403]
+
+
+async def async_token(name, password):
+    return "token" if password == "right" else None
+
+
+@pytest.mark.parametrize(
+    ("sign_in", "body", "status"),
+    [
+        (async_token, {"name": "ann", "password": "right"}, 200),
+        (async_token, {"name": "ann", "password": "wrong"}, 401),
+        (async_token, {"name": "ann"}, 400),
+        (async_token, {"name": "ann", "password": "x" * 9000}, 413),
+        (lambda name, password: True, {"name": "ann", "password": ""}, 500),
+    ],
+)
+def test_signing_in_gives_a_token_or_a_status(memory, sign_in, body, status):
+    response = client_of(Shop(memory).loop, page=Page(sign_in=sign_in)).post("/sign-in", json=body)
+    assert (response.status_code, response.json().get("token")) == (status, "token" if status == 200 else None)
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["<script>x</script>", "[a](javascript:x)", "[a](data:text/html,x)", "[a](/view/run)", "![a](https://e.com/x)"],
+)
+def test_markdown_makes_no_element_that_runs_or_loads(text):
+    assert re.findall(r"<(\w+)", to_html(text)) == ["p"]
+
+
+def test_a_very_long_text_is_not_parsed():
+    assert to_html("*<" * MAX_CHARS) == f"<pre>{'*&lt;' * MAX_CHARS}</pre>"
+
+
+def test_the_work_of_rendering_a_stream_is_in_proportion_to_its_length():
+    dialect = events.PageEvents({})
+    sent = [json.loads(dialect.event({"type": "text_delta", "text": "A word. "})[5:]) for _ in range(2000)]
+    assert sum(len(each.get("html", "")) for each in sent) < 20 * 8 * 2000
+
+
+def test_names_and_values_are_put_in_words():
+    assert list(map(title_of, ["refund_order", "getHTTPStatus", "userId", "_"])) == [
+        "Refund order",
+        "GetHTTPStatus",
+        "User ID",
+        "_",
+    ]
+    assert worded({"ids": [2**63, 0.1], "is_gift": False, "notes": {"a_b": None, "c": ""}}) == {
+        "fields": [
+            ["Ids", ["9223372036854775808", "0.1"]],
+            ["Is gift", "No"],
+            ["Notes", {"fields": [["a_b", "(none)"], ["c", "(empty)"]]}],
+        ]
+    }
