@@ -247,6 +247,3 @@ def with_charges(charges: Iterable[Charge], more: Iterable[Charge]) -> tuple[Cha
     for charge in more:
         add_charge(merged, charge)
     return tuple(merged)
-
-
-Run = RunState

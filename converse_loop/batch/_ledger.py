@@ -6,7 +6,7 @@
 3. A changed row runs afresh, unless it has acted. Then `rerun` runs it again, and `keep_done` leaves it.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -85,9 +85,10 @@ class Ledger:
         """Whether its last reply came from the stand-in of `--offline`, and a real model is to answer now."""
         return bool(run.charges) and run.charges[-1]["model"] == OFFLINE and not self._is_offline
 
-    def charges(self, attempts: list[Attempt]) -> list[Charge]:
-        """All that the row has cost."""
-        runs = map(self.summary, dict.fromkeys(each.session for each in attempts if not each.is_shared))
+    def charges(self, attempts: list[Attempt], loaded: Mapping[str, RunSummary | None]) -> list[Charge]:
+        """All that the row has cost. `loaded` are the sessions that need not be read again."""
+        sessions = dict.fromkeys(each.session for each in attempts if not each.is_shared)
+        runs = (loaded.get(session) or self.summary(session) for session in sessions)
         return [each for run in runs if run for each in run.charges if self._is_offline or each["model"] != OFFLINE]
 
     # Deciding.

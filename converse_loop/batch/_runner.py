@@ -38,27 +38,39 @@ class RowRunner:
 
     def run(self, row: Row, timeout: float | None = None) -> Outcome:
         """Never raises: a row fails alone."""
-        outcome, session, is_first_try = partial(Outcome, row.id, line=row.line, row=row.columns), None, False
-        began, has_run = time.monotonic(), True
         try:
             self._check(row)
             if self.ledger is None:
-                result = self._complete(row, row.content(), {"timeout": timeout})
-                return outcome(result, seconds=time.monotonic() - began)
+                return self._worked(row, None, lambda: self._complete(row, row.content(), {"timeout": timeout}))
             with self.ledger.begin(row, timeout) as attempts:
-                session = attempts[-1].session
-                run = self.ledger.summary(session)
-                is_first_try = run is None and len(attempts) == 1
-                if run is None and not is_first_try:
-                    self.on_afresh()
-                result, has_run = self._go_on(row, attempts[-1], run, timeout)
-                ended = outcome(result, session=session)
+                return self._run_as_last(self.ledger, row, attempts, timeout)
         except Exception as error:
-            ended = outcome(getattr(error, "result", None), error, session)
-        if self.ledger and session:
-            seconds = time.monotonic() - began if has_run else 0
-            ended = replace(ended, seconds=self.ledger.add_seconds(session, seconds, is_first=is_first_try))
-        return ended if is_first_try else replace(self._with_all_charges(row, ended), is_retry=bool(session))
+            return self._with_all_charges(row, Outcome(row.id, None, error, line=row.line, row=row.columns))
+
+    def _run_as_last(self, ledger: Ledger, row: Row, attempts: list[Attempt], timeout: float | None) -> Outcome:
+        attempt, session = attempts[-1], attempts[-1].session
+        run = ledger.summary(session)
+        if run is None and len(attempts) > 1:
+            self.on_afresh()
+        step = self._next_step(row, attempt, run, timeout)
+        if isinstance(step, Result):
+            ended = Outcome(row.id, step, None, session, row.line, row.columns)
+        else:
+            ended = self._worked(row, session, step)
+        ended = replace(ended, seconds=ledger.add_seconds(session, ended.seconds or 0, is_first=run is None))
+        if run is None and len(attempts) == 1:
+            return ended
+        with suppress(Exception):  # The row has its outcome, whatever has become of the store.
+            unchanged = {session: run} if isinstance(step, Result) else {}
+            ended = replace(ended, _charges=ledger.charges(attempts, unchanged))
+        return replace(ended, is_retry=True)
+
+    def _worked(self, row: Row, session: str | None, work: Callable[[], Result[Any]]) -> Outcome:
+        outcome, began = partial(Outcome, row.id, session=session, line=row.line, row=row.columns), time.monotonic()
+        try:
+            return outcome(work(), seconds=time.monotonic() - began)
+        except Exception as error:
+            return outcome(getattr(error, "result", None), error, seconds=time.monotonic() - began)
 
     def _check(self, row: Row) -> None:
         if row.problem:
@@ -82,11 +94,9 @@ class RowRunner:
 
     def share(self, row: Row, first: Outcome) -> Outcome:
         """The outcome of a row with the same prompt as `first`: its own answer if it has one, or else that one."""
-        if self.ledger and (attempts := self.ledger.attempts(row)):
-            if (own := self.stored(row, BatchStopped())).done:
-                return own
-        else:
-            attempts = []
+        attempts = self.ledger.attempts(row) if self.ledger else []
+        if attempts and (own := self.stored(row, BatchStopped())).done:
+            return own
         if self.ledger and first.done and first.session:
             self.ledger.share(row, attempts, first.session)
         shared = replace(first, id=row.id, line=row.line, row=row.columns, _charges=())
@@ -95,19 +105,20 @@ class RowRunner:
     def _with_all_charges(self, row: Row, outcome: Outcome) -> Outcome:
         with suppress(Exception):  # The row has its outcome, whatever has become of the store.
             if self.ledger and not row.problem and (attempts := self.ledger.attempts(row)):
-                return replace(outcome, _charges=self.ledger.charges(attempts))
+                return replace(outcome, _charges=self.ledger.charges(attempts, {}))
         return outcome
 
-    def _go_on(
+    def _next_step(
         self, row: Row, attempt: Attempt, run: RunSummary | None, timeout: float | None
-    ) -> tuple[Result[Any], bool]:
-        """The result, and whether it took any work."""
+    ) -> Result[Any] | Callable[[], Result[Any]]:
+        """The stored result or, if there is more to do, the work that gives a new one."""
         options: RunOptions = {"session": attempt.session, "timeout": timeout}
+        turn = None if run and run.has_reply else self.first_turn(attempt.session)
         if run is None:
             options["request_id"] = "row"  # Another worker may be starting the same row.
-            return self._complete(row, row.content(), options, self.first_turn(attempt.session)), True
+            return lambda: self._complete(row, row.content(), options, turn)
         if not run.is_finished:
-            return self._complete(row, None, options, None if run.has_reply else self.first_turn(attempt.session)), True
+            return lambda: self._complete(row, None, options, turn)
         result = self.loop.read(attempt.session)
         assert result and self.ledger
         decided = {call.id: self.approvals[call.id] for call in result.pending if call.id in self.approvals}
@@ -119,8 +130,8 @@ class RowRunner:
             # It got no real answer after its side effect. Ask again from there, once for these settings.
             options |= {"regenerate": True, "request_id": f"{attempt.settings}/{attempt.prompt}"}
         else:
-            return result, False
-        return self._complete(row, None, options), True
+            return result
+        return lambda: self._complete(row, None, options)
 
     def _complete(self, row: Row, prompt: Any, options: RunOptions, turn: ModelTurn | None = None) -> Result[Any]:
         columns = dict(row.columns)  # What a tool does to its own copy stays out of the output.

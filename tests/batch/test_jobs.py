@@ -246,11 +246,23 @@ def test_a_job_that_runs_out_of_time_is_followed_by_another(cli, bedrock, jobs):
     assert [job.request["timeoutDurationInHours"] for job in jobs.submitted] == [168, 168]
 
 
-def test_a_guardrail_rules_a_job_out(jobs):
-    guarded = Loop(HAIKU, guardrailConfig={"guardrailIdentifier": "abc123", "guardrailVersion": "1"})
-    with pytest.raises(UsageError, match="guardrail"):
-        next(run_batch(guarded, PROMPTS, journal="j", job=JOB))
+GUARDS = {
+    "guardrail": {"guardrailConfig": {"guardrailIdentifier": "abc123", "guardrailVersion": "1"}},
+    "before_prompt": {"before_prompt": lambda text, ctx: "[hidden]"},
+}
+
+
+@pytest.mark.parametrize("guard", GUARDS)
+def test_a_guard_that_a_job_might_go_round_rules_it_out(jobs, guard):
+    with pytest.raises(UsageError, match=guard):
+        next(run_batch(Loop(HAIKU, **GUARDS[guard]), PROMPTS, journal="j", job=JOB))
     assert not jobs.submitted
+
+
+def test_a_jobs_reply_passes_after_reply(bedrock):
+    shouting = Loop(HAIKU, after_reply=lambda text, ctx: text.upper())
+    outcomes = run_batch(shouting, PROMPTS, journal="j", job=JOB)
+    assert ([outcome.result.text for outcome in outcomes], bedrock.requests) == (list(map(str.upper, PROMPTS)), [])
 
 
 def test_a_job_has_each_distinct_prompt_once(cli, bedrock):

@@ -67,7 +67,7 @@ def run_table(new_loop, source, job, count):
     output = source.with_stem(f"{source.stem}-answers")
     output.unlink(missing_ok=True)
     with timed(job, count) as figures:
-        command(new_loop(), "batch", source, "-o", output)
+        command(new_loop(), "batch", source, "-o", output, "--journal", f"{output}.journal")
     for item, row in zip(batch_items(job, count), read_table(output), strict=True):
         if row["error"] or not (item | OTHER_COLUMNS).items() <= row.items():
             raise WrongAnswer(f"row {item['id']} came out as {row}")
@@ -83,5 +83,10 @@ def measure(suffix, rows):
         run_table(make_loop, folder / f"warm-up.{suffix}", job, 1)
         source = folder / f"in.{suffix}"
         write_table(source, job, rows)
-        first, again = (run_table(make_loop, source, job, rows)["wall_ms"] for _ in range(2))
-    return {"rows_per_s": rows * 1000 / first, "again_rows_per_s": rows * 1000 / again}
+        first, again = (run_table(make_loop, source, job, rows) for _ in range(2))
+    return {
+        "rows_per_s": rows * 1000 / first["wall_ms"],
+        "again_rows_per_s": rows * 1000 / again["wall_ms"],
+        "cpu_s": first["cpu_ms"] / 1000,
+        "again_cpu_s": again["cpu_ms"] / 1000,
+    }

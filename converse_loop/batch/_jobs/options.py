@@ -38,6 +38,8 @@ def check_for_jobs(loop: Loop[Any], allowance: Allowance) -> None:
         raise UsageError(
             f"Bedrock's jobs take no tools, and this loop has {min(tools)!r}. Leave out the tools or --job."
         )
+    if traits(loop).screens_prompts:
+        raise UsageError("A job's prompts would go to S3 and the model unseen by before_prompt. Leave out --job.")
     if allowance.token_budget or allowance.cost_budget:
         raise UsageError("A job cannot be held to a budget. See what it costs with --dry-run, or cap it with --limit.")
     calls = first_calls(loop)
