@@ -1,9 +1,10 @@
 """All that the ways in know of a loop's insides: how to start a run, a session's summary, and a loop's traits."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ._bedrock import target
@@ -14,10 +15,11 @@ from ._core.report import result_of
 from ._core.rules import Asks, Traits
 from ._loop import Loop, complete, setup_of, start, with_tools
 from ._messages.media import Content, to_messages
-from ._messages.parts import Message
+from ._messages.parts import Message, text_of
 from ._messages.usage import Charge
 from ._options import RunOptions
 from ._result import Result
+from ._run import stand_ins
 from ._run.arguments import RunArguments
 from ._run.history import StoredHistory, read_history
 from ._run.model import ModelTurn
@@ -26,7 +28,9 @@ from ._run.run import BatchRow, Run
 from ._run.setup import Approver
 from ._run.threads import spawn
 from ._tools import results
+from ._tools.marks import is_declared
 from ._tools.output import ANSWER_TOOL
+from .errors import UsageError
 from .sessions import SessionStore, _format
 from .sessions._lease import holding, update
 from .sessions._records import Records
@@ -53,6 +57,7 @@ __all__ = [
     "claim",
     "complete",
     "connect",
+    "declared_tools",
     "erase",
     "fault_of",
     "first_calls",
@@ -63,12 +68,15 @@ __all__ = [
     "open_database",
     "private_logs",
     "require_prices",
+    "rerouted",
     "run_summary",
     "settings",
     "spawn",
     "start",
     "start_row",
+    "stubbed",
     "summary",
+    "system_text",
     "traits",
     "with_tools",
 ]
@@ -249,3 +257,37 @@ def open_database(path: str, *, exclusive: bool = False) -> "Database":
     from .sessions._sqlite.database import Database
 
     return Database(path, exclusive=exclusive)
+
+
+def declared_tools(module: ModuleType) -> list[Callable[..., Any]]:
+    """A module's `@tool` functions, each once."""
+    return list(dict.fromkeys(filter(is_declared, vars(module).values())))
+
+
+def with_tools(loop: Loop[Any], more: Iterable[Callable[..., Any]]) -> Loop[Any]:
+    return _with_toolbox(loop, setup_of(loop).toolbox.with_more(more))
+
+
+def rerouted(loop: Loop[Any], changes: Mapping[str, Any]) -> Loop[Any]:
+    """The loop with these options of its model changed, and likewise those of all its children."""
+    return _with_toolbox(loop, stand_ins.rerouted_tools(setup_of(loop), changes), **changes)
+
+
+def stubbed(loops: Collection[Loop[Any]], stubs: Mapping[str, Any]) -> list[Loop[Any]]:
+    """The loops with those tools stubbed. Any other tool that may act or pause ends its run as `waiting`."""
+    names = {name for loop in loops for name in stand_ins.tool_names(setup_of(loop))}
+    if unknown := sorted(stubs.keys() - names):
+        raise UsageError(
+            f"There is no tool named {unknown[0]!r} to stub, only {', '.join(sorted(names)[:50]) or 'none'}."
+        )
+    return [_with_toolbox(loop, stand_ins.stubbed_tools(setup_of(loop), stubs)) for loop in loops]
+
+
+def _with_toolbox(loop: Loop[Any], toolbox: Any, **changes: Any) -> Loop[Any]:
+    return loop.replace(tools=toolbox, **changes)
+
+
+def system_text(loop: Loop[Any]) -> str:
+    system = setup_of(loop).routes[0].options.system
+    blocks = [system] if isinstance(system, str | Mapping) else system or ()
+    return text_of({"text": block} if isinstance(block, str) else dict(block) for block in blocks)

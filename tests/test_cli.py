@@ -5,13 +5,14 @@ import os
 import re
 import select
 import subprocess
+import threading
 from contextlib import contextmanager
 from datetime import datetime
 
 import pytest
 
 from converse_loop.testing import call, delay, error, reply
-from tests.helpers import COMMAND, command
+from tests.helpers import COMMAND, command, results, said
 from tests.serving.support import Client, kinds
 
 TOOLS = '''
@@ -164,12 +165,11 @@ def test_a_session_continues_and_takes_an_approval_later(local_bedrock, folder):
     assert len(local_bedrock.requests[-1]["messages"]) == 5
 
 
-def test_a_conversation_at_a_terminal_streams_and_asks_for_approval(local_bedrock, folder):
+@contextmanager
+def at_a_terminal(*arguments):
     pty = pytest.importorskip("pty")
-    slow = delay(0, "First " + "word " * 2000, between=0.05)
-    local_bedrock.script([call("pay", amount=1), call("pay", amount=2)], "One paid.", slow)
     ours, theirs = pty.openpty()
-    process = subprocess.Popen([*COMMAND, "run", "--tools", "mine.py"], stdin=theirs, stdout=theirs, stderr=theirs)
+    process = subprocess.Popen([*COMMAND, *arguments], stdin=theirs, stdout=theirs, stderr=theirs)
     screen = ""
 
     def see(text, then=""):
@@ -181,6 +181,17 @@ def test_a_conversation_at_a_terminal_streams_and_asks_for_approval(local_bedroc
         os.write(ours, then.encode())
 
     try:
+        yield process, see
+    finally:
+        process.kill()
+        os.close(ours)
+        os.close(theirs)
+
+
+def test_a_conversation_at_a_terminal_streams_and_asks_for_approval(local_bedrock, folder):
+    slow = delay(0, "First " + "word " * 2000, between=0.05)
+    local_bedrock.script([call("pay", amount=1), call("pay", amount=2)], "One paid.", slow)
+    with at_a_terminal("run", "--tools", "mine.py") as (process, see):
         see("> ", "Pay both.\n")
         see('Approve pay {"amount":1}? [y/N] ', "y\n")
         see('Approve pay {"amount":2}? [y/N] ', "\n")
@@ -190,10 +201,6 @@ def test_a_conversation_at_a_terminal_streams_and_asks_for_approval(local_bedroc
         assert local_bedrock.open_streams == 1
         process.send_signal(2)
         assert process.wait(30) == 130
-    finally:
-        process.kill()
-        os.close(ours)
-        os.close(theirs)
     assert (folder / "paid").read_text() == "1\n"
     assert len(local_bedrock.requests[-1]["messages"]) == 5
 
@@ -240,3 +247,70 @@ def test_serve_runs_a_loop_or_a_finished_app(local_bedrock, folder):
     assert (folder / "loads").read_text() == ".."
     refused = command("serve", "--app", "site_:app", "--offline")
     assert (refused.returncode, "--offline cannot change" in refused.stderr) == (2, True)
+
+
+WAITS = """
+from converse_loop import Defer, tool
+
+@tool
+def export(table: str):
+    raise Defer({"job": 7})
+
+@tool(read_only=True)
+def ask(question: str):
+    raise Defer(question, ask_user=True)
+"""
+
+
+@pytest.fixture
+def waits(folder):
+    (folder / "waits.py").write_text(WAITS)
+    return ["run", "--tools", "waits.py", "--session", "s"]
+
+
+@pytest.mark.parametrize(("option", "status"), [("--result", "success"), ("--error", "error")])
+def test_a_call_waits_until_a_later_command_gives_its_result(local_bedrock, waits, option, status):
+    local_bedrock.script(call("export", table="t"), "Exported.")
+    paused = command(*waits, "--json", "Export t.")
+    assert (paused.returncode, json.loads(paused.stdout)["stop_reason"]) == (3, "waiting")
+    call_id = re.search(r'--result (\S+) TEXT: export {"table":"t"} {"job":7}', paused.stderr)[1]
+    assert command(*waits, option, "nothing", "1").returncode == 2
+
+    done = command(*waits, option, call_id, "rows=5")
+    assert (done.returncode, done.stdout) == (0, "Exported.\n")
+    (given,) = results(local_bedrock.requests[-1]["messages"][-1])
+    assert ("rows=5" in said(given), given["status"]) == (True, status)
+
+
+def test_at_a_terminal_the_user_is_asked_only_what_is_theirs_to_answer(local_bedrock, waits):
+    local_bedrock.script(call("ask", question="Which table?"), call("export", table="t"))
+    with at_a_terminal(*waits[:3], "Export.") as (process, see):
+        see("ask asks: Which table?\r\n? ", "t\n")
+        see("Waiting for a result, which needs --session: export")
+        assert process.wait(30) == 3
+    assert said(results(local_bedrock.requests[-1]["messages"][-1])[0]) == "t"
+
+
+def test_a_running_session_takes_a_queued_prompt_and_a_stop_from_other_commands(local_bedrock, waits):
+    asked = threading.Event()
+    local_bedrock.script(lambda _: asked.set() or delay(100, "Late."))
+    with subprocess.Popen([*COMMAND, *waits, "Go."], stdin=subprocess.DEVNULL, stderr=subprocess.PIPE) as running:
+        assert asked.wait(60)
+        queued = command(*waits, "--queue", "--json", "And this.")
+        assert (queued.returncode, json.loads(queued.stdout)["stop_reason"]) == (3, "queued")
+        assert command(*waits, "--stop").returncode == 0
+        assert (running.wait(60), b"the run was stopped" in running.stderr.read()) == (3, True)
+    assert command(*waits[:-1], "idle", "--stop").returncode == 1
+
+
+def test_empty_replies_are_no_finished_answer(local_bedrock):
+    local_bedrock.respond(reply())
+    done = command("run", "Hello?")
+    assert (done.returncode, done.stdout, "replies were empty" in done.stderr) == (3, "", True)
+
+
+@pytest.mark.parametrize(
+    "arguments", [["--stop"], ["--result", "a", "b"], ["--session", "s", "--stop", "Hi"], ["--result", "a"]]
+)
+def test_reaching_a_session_wrongly_is_bad_usage(arguments):
+    assert command("run", "--offline", *arguments).returncode == 2

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import ExitStack, redirect_stdout
 
-from .._bedrock.recovery.failures import Failure, advise, classify
+from .._access import advise, fault_of
 from .._messages.parts import log
 from ..errors import ConverseLoopError, UsageError
 from .arguments import parser
@@ -29,6 +29,10 @@ def main(argv: Sequence[str] | None = None) -> int:
                 from .serve import serve
 
                 return serve(arguments, terminal, stack)
+            if arguments.command == "eval":
+                from .evaluate import evaluate
+
+                return evaluate(arguments, terminal, stack)
             from . import batch
 
             return int(getattr(batch, arguments.command)(arguments, terminal, stack))
@@ -45,7 +49,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise
         advise(error)
         terminal.note("\n".join([f"converse-loop: {error}", *getattr(error, "__notes__", ())]))
-        if classify(error) is Failure.NO_ACCESS and getattr(arguments, "local", "") is None:
+        if fault_of(error).kind == "account" and getattr(arguments, "local", "") is None:
             terminal.note("To try it with no AWS account, add --offline, or --local URL for a model of your own.")
         return 2 if isinstance(error, UsageError) else 1
     finally:

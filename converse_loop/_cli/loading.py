@@ -11,10 +11,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, cast
 
-from .._loop import Loop, setup_of
+from .. import get_current_datetime
+from .._access import declared_tools, rerouted, with_tools
+from .._loop import Loop
 from .._messages.usage import LOCAL, OFFLINE
-from .._tools.clock import get_current_datetime
-from .._tools.declare import is_declared
 from ..errors import UsageError
 from .terminal import Terminal
 
@@ -33,8 +33,9 @@ def load_loop(arguments: Namespace, terminal: Terminal, stack: ExitStack, *names
 
         address = server if server.startswith(("http://", "https://")) else shlex.split(server)
         tools = stack.enter_context(mcp_tools(address, trust_hints=arguments.trust_mcp))
-        changes["tools"] = changes.get("tools", setup_of(loop).toolbox).with_more(tools)
-    return loop.replace(**changes | _stand_in(arguments, terminal))
+        loop = with_tools(loop, tools)
+    loop, stand_in = loop.replace(**changes), _stand_in(arguments, terminal)
+    return rerouted(loop, stand_in) if stand_in else loop
 
 
 def _stand_in(arguments: Namespace, terminal: Terminal) -> dict[str, Any]:
@@ -45,7 +46,7 @@ def _stand_in(arguments: Namespace, terminal: Terminal) -> dict[str, Any]:
 
     changes = {"family": None, "fallback": (), "thinking": None}
     if arguments.offline:
-        terminal.note("Offline: no model is answering. Simple rules choose the tools, which really run.")
+        terminal.note_once("Offline: no model is answering. Simple rules choose the tools, which really run.")
         return changes | {"model": OFFLINE, "client": LocalBedrock(offline).client()}
     if not arguments.model:
         raise UsageError("--local needs --model, with the name that the server knows the model by, such as qwen3.")
@@ -57,7 +58,7 @@ def _stand_in(arguments: Namespace, terminal: Terminal) -> dict[str, Any]:
         script = forward(arguments.local)
     except ValueError as error:
         raise UsageError(f"--local: {error}") from error
-    return changes | {"family": LOCAL, "client": LocalBedrock(script).client()}
+    return changes | {"model": arguments.model, "family": LOCAL, "client": LocalBedrock(script).client()}
 
 
 def find_app(name: str) -> Any:
@@ -76,8 +77,7 @@ def _app(name: str) -> Loop[Any]:
 
 
 def _tools(path: Path) -> list[Any]:
-    values = vars(_import(path)).values()
-    if not (tools := list(dict.fromkeys(filter(is_declared, values)))):
+    if not (tools := declared_tools(_import(path))):
         raise UsageError(f"{path} has no @tool functions.")
     return tools
 

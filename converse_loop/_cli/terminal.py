@@ -18,6 +18,7 @@ class Terminal:
     def __init__(self, out: TextIO, err: TextIO) -> None:
         self.out, self.err = out, err
         self._open_line: TextIO | None = None
+        self._noted: set[str] = set()
         for stream in (out, err):
             if isinstance(stream, io.TextIOWrapper):
                 stream.reconfigure(errors="backslashreplace")
@@ -38,6 +39,11 @@ class Terminal:
     def note(self, text: str) -> None:
         self.end_line()
         self.write(self.err, f"{text}\n")
+
+    def note_once(self, text: str) -> None:
+        if text not in self._noted:
+            self._noted.add(text)
+            self.note(text)
 
     def ask(self, question: str) -> str | None:
         """A line from the user, or None at the end of input."""

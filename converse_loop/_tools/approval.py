@@ -21,7 +21,12 @@ class Predicate:
     """A user's test of a call. Raises ValueError if it names anything that the tool does not have."""
 
     def __init__(
-        self, test: Callable[..., object], function: Any, names: Collection[str], context_names: Collection[str]
+        self,
+        test: Callable[..., object],
+        function: Any,
+        names: Collection[str],
+        context_names: Collection[str],
+        role: str = "approval predicate",
     ) -> None:
         self._test, self._tool_name, self._fixed = test, name_of(function), fixed_arguments(function)
         parameters = [p for p in parameters_of(test).values() if p.name not in fixed_keywords(test)]
@@ -34,7 +39,7 @@ class Predicate:
             name = parameter.name
             if parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL):
                 if not self._takes_keywords:
-                    raise ValueError(f"its approval predicate takes *{name}, which gets nothing. Use **kwargs")
+                    raise ValueError(f"its {role} takes *{name}, which gets nothing. Use **kwargs")
             elif name in context_names or _asks_for_context(parameter, test):
                 self._contexts.append(name)
             elif name in names or name in self._fixed:
@@ -45,7 +50,7 @@ class Predicate:
                 self._contexts.append(name)
             else:
                 raise ValueError(
-                    f"its approval predicate takes {name!r}, which is not one of its parameters "
+                    f"its {role} takes {name!r}, which is not one of its parameters "
                     f"({', '.join(dict.fromkeys(names)) or 'it has none'}). To take them all as a dict, name it `args`"
                 )
 

@@ -61,10 +61,7 @@ class Selection:
         self.numbers: frozenset[int] | None = None
         """None for all."""
         if plan.sample:
-            rows.load()
-            # A name is a digest, so its order is random, and yet the same in every run and after any sorting.
-            drawn = heapq.nsmallest(plan.sample, ((row.name, row.number) for row in rows if not row.problem))
-            self.numbers = frozenset(number for _, number in drawn)
+            self.numbers = sampled(rows, plan.sample)
         elif plan.limit and plan.limit < (rows.total or 0):
             self.numbers = frozenset(range(1, plan.limit + 1))
 
@@ -77,6 +74,14 @@ class Selection:
         if (numbers := self.numbers) is None:
             return iter(self._rows)
         return islice((row for row in self._rows if row.number in numbers), len(numbers))
+
+
+def sampled(rows: Input, size: int) -> frozenset[int]:
+    """The numbers of so many rows, picked at random."""
+    rows.load()
+    # A name is a digest, so its order is random, and yet the same in every run and after any sorting.
+    drawn = heapq.nsmallest(size, ((row.name, row.number) for row in rows if not row.problem))
+    return frozenset(number for _, number in drawn)
 
 
 class Repeats:

@@ -144,6 +144,8 @@ def _checked(source: str, rows: Iterable[Row]) -> Iterator[Row]:
 
 def _item_row(item: Any, template: RowTemplate) -> Row:
     """Without a template, an item's prompt is sent as it is, and may be a list of parts or of messages."""
+    if isinstance(item, Row):  # An evaluation reads its cases once, and makes a row of each for every trial.
+        return item
     given = item if isinstance(item, Mapping) else {"prompt": item}
     cells = {name: None if is_nan(value) else value for name, value in given.items()}
     if not template.is_plain:

@@ -1,0 +1,75 @@
+"""Whether an outcome passes."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from decimal import Decimal, InvalidOperation
+from typing import Any, NamedTuple
+
+from ..._messages.json import plain
+from ..._result import Result
+from ...errors import UsageError
+from .._cells import folded, text_of
+from .._outcome import Outcome
+from .scores import Trial
+
+
+class Criteria(NamedTuple):
+    """An answer passes if it meets each of the two that is given."""
+
+    expect: str | None
+    check: Callable[[Outcome], object] | None
+
+    def judge(self, outcome: Outcome) -> Trial:
+        result = outcome.result
+        if result is None or not outcome.done:
+            return Trial(outcome, "failed", reason=_why_unfinished(outcome))
+        answer = self._answer(result)
+        is_right = self.expect is None or _matches(answer, outcome.row.get(self.expect))
+        try:
+            is_right = is_right and (self.check is None or bool(self.check(outcome)))
+        except AssertionError:
+            is_right = False
+        except Exception as error:  # What has been paid for is not thrown away for one case that the check trips on.
+            return Trial(outcome, "failed", text_of(answer), f"The check raised {type(error).__name__}: {error}")
+        return Trial(outcome, "passed" if is_right else "wrong", text_of(answer))
+
+    def _answer(self, result: Result[Any]) -> Any:
+        if result.output is None:
+            return result.text
+        output = plain(result.output)
+        if self.expect is None or not isinstance(output, dict):
+            return output
+        if (name := find_name(self.expect, output)) is None:
+            raise UsageError(
+                f"The typed answer has no field {self.expect!r}, only {', '.join(output)}. "
+                "Name the column after one of those, or judge with a check."
+            )
+        return output[name]
+
+
+def find_name(wanted: str, names: Any) -> str | None:
+    """The column or field that `wanted` means. They are matched as a template's columns are."""
+    return wanted if wanted in names else next((name for name in names if folded(name) == folded(wanted)), None)
+
+
+def label_of(value: Any) -> str:
+    """An answer or a cell, in the spelling that is compared."""
+    return text_of(value).casefold()
+
+
+def _matches(answer: Any, expected: Any) -> bool:
+    """A file keeps 3.0 as "3" or "3.00", so a typed answer's number is compared as a number."""
+    if isinstance(answer, int | float) and not isinstance(answer, bool):
+        with suppress(InvalidOperation):
+            return Decimal(str(answer)) == Decimal(text_of(expected))
+    return label_of(answer) == label_of(expected)
+
+
+def _why_unfinished(outcome: Outcome) -> str:
+    result, error = outcome.result, outcome.error
+    if result and result.waiting:
+        name = result.waiting[0].name
+        return f"It needs a stub for the tool {name!r}: give stubs={{{name!r}: ...}}, or --stub {name}=TEXT."
+    if error:
+        return " ".join([f"{type(error).__name__}: {error}", *getattr(error, "__notes__", ())])
+    return f"It ended before it had an answer ({result.stop_reason if result else outcome.status})."
