@@ -52,7 +52,7 @@ def transport_for(server: Any, env: Mapping[str, str] | None, headers: Headers |
     """What the SDK's client connects with, for one session."""
     if isinstance(server, str):
         return _over_http(server, headers or {}, timeout)
-    if inspect.isroutine(server):
+    if callable(server) and not hasattr(server, "__aenter__"):
         server = server()
     if isinstance(server, Sequence):
         command, *arguments = map(str, server)

@@ -25,7 +25,7 @@ def test_claude_is_told_its_type_and_the_loop_runs_it_from_the_registry(local_be
     assert Loop(text_editor=VERSION, registry=ToolRegistry({registered: edit})).run("Go.").done
     last = local_bedrock.requests[-1]
     assert last["additionalModelRequestFields"]["tools"] == [{"type": VERSION, "name": NAME}]
-    assert offered(last) == ["unused"]
+    assert offered(last) == ["recall"]
     assert last["messages"][1]["content"][0]["toolUse"]["name"] == NAME
     assert said(results(last["messages"][2])[0]) == '["view","a",{"view_range":[1,2]}]'
 
@@ -33,7 +33,7 @@ def test_claude_is_told_its_type_and_the_loop_runs_it_from_the_registry(local_be
 def test_another_model_is_given_its_schema(local_bedrock):
     local_bedrock.script(call(NAME, command="view", path="a"), "Done.")
     assert Loop("amazon.nova-lite-v1:0", text_editor=VERSION, tools={NAME: edit}).run("Go.").done
-    assert offered(local_bedrock.requests[-1]) == [NAME]
+    assert offered(local_bedrock.requests[-1]) == [NAME, "recall"]
     assert "additionalModelRequestFields" not in local_bedrock.requests[-1]
 
 
@@ -55,3 +55,9 @@ def test_it_can_need_approval_and_is_offered_once(local_bedrock):
 def test_an_unknown_version_or_a_missing_function_is_a_clear_error(version, words):
     with pytest.raises(UsageError, match=words):
         Loop(text_editor=version)
+
+
+def test_a_placeholder_is_added_where_claude_has_no_ordinary_tool(local_bedrock):
+    local_bedrock.script("Done.")
+    chat([{"role": "user", "content": [{"text": "Go."}]}], text_editor="text_editor_20250728")
+    assert offered(local_bedrock.requests[-1]) == ["unused"]

@@ -1,16 +1,14 @@
 """Past `tool_budget`, the model finds and calls tools through two others, and all else sees the real tool."""
 
-import json
-
 import pytest
 
 from converse_loop import Loop, ToolError, events, run_conversation, tool
 from converse_loop.errors import UsageError
 from converse_loop.sessions import SQLiteSessions
 from converse_loop.testing import LocalBedrock, call
-from tests.helpers import ROOT, drive, results, said
+from tests.benchmarks.tool_search import TRACES, definitions_in, read, score
+from tests.helpers import drive, results, said
 
-TRACES = ROOT.parent / "shared" / "traces"
 refunded = []
 
 
@@ -57,10 +55,6 @@ def offered(request):
 
 def told(step, **options):
     return said(results(loop_for(step, **options)[0].run("Go.").messages[2])[0])
-
-
-def definitions_in(text):
-    return [json.loads(line) for line in text.splitlines() if line.startswith("{")]
 
 
 @pytest.mark.parametrize("interface", ["run", "astream"])
@@ -192,13 +186,6 @@ def test_a_users_own_use_tool_is_an_ordinary_tool(budget):
 
 @pytest.mark.skipif(not TRACES.exists(), reason="needs the recorded calls in ../shared/traces")
 def test_the_right_definition_is_found_for_real_prompts():
-    from converse_loop._tools.find import SearchedToolbox
-    from converse_loop._tools.toolbox import Toolbox
-
-    recorded = json.loads((TRACES / "calls.json").read_text(encoding="utf-8"))
-    search = SearchedToolbox(Toolbox({spec["name"]: spec for spec in reversed(recorded["tools"])}.values())).search
-    found = [(case["gold"], search(case["prompt"])) for case in recorded["cases"]]
-    share = sum(gold in [item["name"] for item in definitions_in(text)] for gold, text in found) / len(found)
-    mean_length = sum(len(text) for _, text in found) / len(found)
-    print(f"Found {share:.3f} of {len(found)}, in {mean_length:.0f} characters on average")
-    assert (share > 0.9, mean_length < 8000) == (True, True)
+    recorded = read("calls.json")
+    share, length = score(recorded["tools"], [(case["prompt"], case["gold"]) for case in recorded["cases"]])
+    assert (share > 0.9, length < 8000) == (True, True)
