@@ -132,11 +132,13 @@ class Children:
             if child.keeper.state.run.outcome is None:
                 is_stored = child.keeper.records.is_stored
                 child.keeper.state = transitions.interrupt(child.keeper.state, "interrupted", resumable=is_stored)
-            self._keeper.state = children.follow_child(self._keeper.state, child.call.number, child.keeper.state)
-        for child in self._at_work:
+            # A parent may tell only of what its child has stored, or a decision could find no call to go to.
             state = child.keeper.state
             if state.run.outcome in _PAUSED:  # A final answer is stored only as a result that `after_tool` has seen.
                 yield from child.keeper.save()
+            self._keeper.state = children.follow_child(self._keeper.state, child.call.number, state)
+        for child in self._at_work:
+            state = child.keeper.state
             yield from relay(child.keeper.report(), partial(self._listen, child))
             if state.run.outcome not in _PAUSED:
                 call = self._keeper.state.calls[child.call.number]

@@ -22,13 +22,13 @@ def answer(world, request):
         )
     if not (CLERK in system or BILLING in system):
         return "They spoke of orders."
+    names = re.findall(r"\[(P\d+)\]", said)
+    world.heard.update(names)
     if world.happens("odd_replies", 0.08):
         world.tell("    model: odd")
         return world.dice("model").choice(_ODD)
     if BILLING in system:
         return _as_child(world, request, said)
-    names = re.findall(r"\[(P\d+)\]", said)
-    world.heard.update(names)
     intents = _next_intents(world, world.tasks[names[-1]]) if names else []
     world.tell("    model:", names[-1:], [" ".join(map(str, intent)) for intent in intents] or "answers")
     thought = [reasoning("Hm.")] * world.dice("model").randrange(2)

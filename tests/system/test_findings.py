@@ -1,8 +1,11 @@
 """Faults that the simulation found, each as the shortest story that shows it."""
 
+import itertools
+from contextlib import suppress
+
 import pytest
 
-from converse_loop import Loop, ToolContext, errors
+from converse_loop import Loop, ToolContext, errors, tool
 from converse_loop.sessions import SQLiteSessions
 from converse_loop.testing import LocalBedrock, call
 
@@ -35,3 +38,34 @@ def test_a_jobs_result_does_not_count_as_a_side_effect_between_two_identical_cal
         loop.run("Ship it.", session="s")
     assert loop.run(session="s", results={job.id: "Finished."}).done
     assert len(shipped) == 1
+
+
+@pytest.mark.parametrize("failing", range(6))
+def test_a_childs_call_is_never_offered_for_approval_unless_the_child_was_stored(failing):
+    refunds, writes = [], itertools.count()
+
+    class Store(SQLiteSessions):
+        def write(self, *arguments):
+            if next(writes) == failing:
+                raise ConnectionError("The store is down.")
+            super().write(*arguments)
+
+    @tool(approval=True)
+    def refund() -> str:
+        """Refund the order."""
+        refunds.append("made")
+        return "Refunded."
+
+    def calling(name, **arguments):
+        return LocalBedrock(lambda request: call(name, **arguments) if len(request["messages"]) == 1 else "Done.")
+
+    child = Loop(client=calling("refund").client(), tools=[refund]).as_tool("billing", "Refund.")
+    with Store(":memory:") as store:
+        loop = Loop(client=calling("billing", prompt="Refund it.").client(), tools=[child], sessions=store)
+        with suppress(ConnectionError):
+            loop.run("Refund it.", session="s")
+        failing = None
+        if not ((seen := loop.read("s")) and seen.pending):
+            seen = loop.run(None if seen else "Refund it.", session="s")
+        assert loop.run(session="s", approvals={seen.pending[0].id: True}).done
+    assert refunds == ["made"]
