@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import os
 import shlex
 import sys
 import traceback
@@ -102,3 +103,9 @@ def _import(name: str | Path) -> ModuleType:
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
         where = f" ({Path(frames[0].filename).name}, line {frames[0].lineno})" if frames else ""
         raise UsageError(f"{name} could not be loaded{where}: {type(error).__name__}: {error}") from error
+
+
+def default_store() -> Path:
+    folder = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state") / "converse-loop"
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    return folder / "sessions.db"

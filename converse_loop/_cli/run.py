@@ -6,7 +6,6 @@ import sys
 from argparse import Namespace
 from collections.abc import Mapping
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Any
 
 from .._loop import Loop
@@ -28,7 +27,7 @@ from ..events import (
 )
 from ..sessions import SQLiteSessions
 from .arguments import decisions
-from .loading import load_loop
+from .loading import default_store, load_loop
 from .terminal import Terminal, spending
 
 MAX_PROMPT_CHARS = 20_000_000
@@ -50,7 +49,7 @@ def run(arguments: Namespace, terminal: Terminal, stack: ExitStack) -> int:
         raise UsageError("--stop takes no prompt, decision or result. Give those in a command of their own.")
     loop = load_loop(arguments, terminal, stack, "token_budget", "cost_budget")
     if session and (arguments.store or loop.sessions is None):
-        loop = loop.replace(sessions=stack.enter_context(SQLiteSessions(arguments.store or _default_store())))
+        loop = loop.replace(sessions=stack.enter_context(SQLiteSessions(arguments.store or default_store())))
     elif not session and sys.stdin.isatty():  # The user can answer, so the conversation must be able to pause.
         loop, session = loop.replace(sessions=stack.enter_context(SQLiteSessions(":memory:"))), os.urandom(8).hex()
     if arguments.stop:
@@ -74,12 +73,6 @@ def _piped_prompt() -> str | None:
     if len(prompt) > MAX_PROMPT_CHARS:
         raise UsageError(f"The prompt has more than {MAX_PROMPT_CHARS:,} characters.")
     return prompt.strip() or None
-
-
-def _default_store() -> Path:
-    folder = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state") / "converse-loop"
-    folder.mkdir(0o700, parents=True, exist_ok=True)
-    return folder / "sessions.db"
 
 
 class _Talk:

@@ -11,9 +11,9 @@ from .._loop import Loop
 from .._messages.json import compact, plain
 from .._messages.parts import Part, is_call, parts_of
 from ..errors import UsageError
-from ..events import ToolCall
+from ..events import ToolCall, WaitingCall
 from ..sessions import DynamoDBSessions, SessionStore, SQLiteSessions, Turn
-from .run import _default_store
+from .loading import default_store
 from .terminal import Terminal, spending
 from .transcript import part_in_words
 
@@ -40,7 +40,7 @@ def show_session(arguments: Namespace, terminal: Terminal, stack: ExitStack) -> 
 def _open_store(arguments: Namespace, stack: ExitStack) -> SessionStore:
     if arguments.table:
         return DynamoDBSessions(arguments.table)
-    if not (path := arguments.store or _default_store()).is_file():
+    if not (path := arguments.store or default_store()).is_file():
         raise UsageError(f"There is no file {path}. Name the sessions' file with --store, or their table with --table.")
     return stack.enter_context(SQLiteSessions(path))
 
@@ -121,8 +121,9 @@ class _Timeline:
             yield from self._turn(number, indent + _INDENT)
         for inner in self._inner_calls.get(call.id, ()):
             has_ended = self._ended.get(inner.id)
-            yield from self._call(inner, has_ended.outcome if has_ended else "pending", indent + _INDENT)
-        decided = f", decided by {ended.by}" if ended and ended.by else ""
+            awaited = "deferred" if isinstance(inner, WaitingCall) else "pending"
+            yield from self._call(inner, has_ended.outcome if has_ended else awaited, indent + _INDENT)
+        decided = f", decided by {by}" if (by := self._history.deciders.get(call.id)) else ""
         yield self._text(f"outcome: {outcome}{decided}", f"{indent}  ")
         for block in ended.content if ended else ():
             yield self._part("result", block, f"{indent}  ")

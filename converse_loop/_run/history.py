@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from .._core.calls import Call
+from .._core.calls import Call, open_leaves
 from .._core.history import settled_to
 from .._core.report import as_ended, as_running, ended_calls, result_of
 from .._core.state import State
@@ -31,6 +31,8 @@ class StoredHistory(NamedTuple):
     messages: list[StoredMessage]
     ended: list[EndedCall]
     """Children's calls included."""
+    deciders: dict[str, str | None]
+    """By call id, who approved or denied it, even if it has not ended."""
     is_cut_off: bool
     """Whether the result's text is that of a reply which was interrupted, and so is in no message."""
     fixed_to: int
@@ -59,9 +61,10 @@ def read_history(setup: Setup, session: str, owner: str | None) -> StoredHistory
         told = [(call.id, outcomes.get(call.id, "not_run")) for call in made]
         messages.append(StoredMessage(name, message, is_prompt(message), told, labels.get(position, {})))
     result = result_of(state if state.run.outcome else as_running(state))
+    deciders = {call.id: call.decision.by for call in (*ended, *open_leaves(state.calls)) if call.decision}
     fixed_to = settled_to(state, 0, setup.rules)
     return StoredHistory(
-        result, messages, list(map(as_ended, ended)), bool(state.run.shown), fixed_to, len(state.forks)
+        result, messages, list(map(as_ended, ended)), deciders, bool(state.run.shown), fixed_to, len(state.forks)
     )
 
 

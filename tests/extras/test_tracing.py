@@ -1,3 +1,5 @@
+import json
+
 import pytest
 from botocore.exceptions import ClientError
 from opentelemetry import trace
@@ -127,3 +129,23 @@ def test_botocores_own_instrumentation_keeps_working(local_bedrock, spans, inter
     assert theirs.parent.span_id == ours.context.span_id
     assert theirs.attributes["gen_ai.usage.output_tokens"] == 3
     assert seen[0]["messages"] == [{"role": "user", "content": [{"text": "Hello"}]}]
+
+
+@pytest.mark.parametrize("trace_content", [False, True])
+def test_the_system_prompt_is_content_and_cache_writes_are_not(local_bedrock, spans, trace_content):
+    local_bedrock.script("Fine.")
+    Loop(system="Rule " * 2000, trace_content=trace_content).run("Hi")
+    attributes = spans()[0].attributes
+    instructions = json.loads(attributes.get("gen_ai.system_instructions", "null"))
+    assert instructions == ([{"type": "text", "content": "Rule " * 2000}] if trace_content else None)
+    assert attributes["gen_ai.usage.cache_write.input_tokens"] > 0
+
+
+def test_a_calls_events_and_span_have_both_its_own_id_and_the_historys(local_bedrock, spans):
+    local_bedrock.script(call("read", word="a", id="use_1"), "Done.")
+    seen = []
+    result = Loop(tools=[read]).run("Go", on_event=seen.append)
+    (attributes,) = [item.attributes for item in spans() if item.name == "execute_tool read"]
+    told = [(each.id, each.use_id) for each in (*seen, *result.calls) if hasattr(each, "use_id")]
+    assert told == [(attributes["converse_loop.call.id"], attributes["gen_ai.tool.call.id"])] * 3
+    assert result.messages[1]["content"][0]["toolUse"]["toolUseId"] == told[0][1]
