@@ -60,6 +60,13 @@ def parallel_calls(contender, times, calls):
     return repeat(run, Job(turns=2, calls=calls, tool="track"), times)
 
 
+def children(contender, calls):
+    run = load(contender).with_a_child()
+    repeat(run, Job(turns=2, tool="research"))
+    one, many = (repeat(run, Job(turns=2, calls=count, tool="research"))["wall_ms"] for count in (1, calls))
+    return {"one_ms": one, "wall_ms": many}
+
+
 def streaming(contender, times, words):
     subject, job = load(contender), Job(turns=1, words=words)
 

@@ -13,6 +13,7 @@ MAX_TURNS = 1000
 
 FACT = "The locker code is 4711."
 _SCRIPT, _SUMMARISE, _RECORD = b"Script<", b"Summarise the conversation above", "Record for "
+_RESEARCH = b"Take your time over"
 _runs, _runs_lock = 0, threading.Lock()
 
 
@@ -81,6 +82,7 @@ class Job(namedtuple("Job", _DEFAULTS, defaults=_DEFAULTS.values())):
     last is an answer of `words` words, one per stream event. A request under `min_bytes` has lost part of its input.
     `tag` keeps call ids apart when several jobs share a history. With `recalls`, the last round of calls is one call
     of `recall`, which has to find `FACT`. The tool `delegate` is another loop, which holds the conversation `CHILD`.
+    So is `research`, whose conversation takes two seconds.
     """
 
     @property
@@ -109,6 +111,8 @@ class Job(namedtuple("Job", _DEFAULTS, defaults=_DEFAULTS.values())):
     def arguments(self, order_id):
         if self.tool == "delegate":
             return {"prompt": f"Look up {order_id}."}
+        if self.tool == "research":
+            return {"prompt": f"{_RESEARCH.decode()} {order_id}."}
         if self.note:
             return {"order_id": order_id, "note": "n" * self.note, "length": self.note}
         return {"order_id": order_id}
@@ -136,7 +140,7 @@ def locate(body):
     """The job that a request's JSON belongs to and the turn it has reached, without the cost of parsing it."""
     if _SUMMARISE in body:
         return SUMMARY, 0
-    job, start = CHILD, 0
+    job, start = CHILD._replace(delay_ms=1000) if _RESEARCH in body else CHILD, 0
     if (found := body.rfind(_SCRIPT)) >= 0:
         start = found + len(_SCRIPT)
         fields = body[start : body.index(b">", start)].decode().split()
@@ -146,7 +150,7 @@ def locate(body):
     if turn > job.tool_rounds:
         intact = FACT.encode() in body[body.rindex(b'"toolResult"') :]
     else:
-        in_each_result = CHILD.answer if job.tool == "delegate" else _RECORD
+        in_each_result = CHILD.answer if job.tool in ("delegate", "research") else _RECORD
         intact = not stray and body.count(in_each_result.encode(), start) == results
     return job, turn if intact and len(body) >= job.min_bytes else None
 

@@ -8,6 +8,7 @@ TIMED = {
     "streaming": side_by_side.streaming,
     "batch": side_by_side.batch,
     "parallel": side_by_side.parallel,
+    "children": side_by_side.children,
     "concurrency": side_by_side.concurrency,
     "lambda": side_by_side.on_lambda,
     "sessions": alone.sessions,

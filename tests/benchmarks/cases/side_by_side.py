@@ -88,6 +88,15 @@ def parallel(options):
     yield compare("16 read-only calls of 100 ms, ms", results, "wall_ms")
 
 
+def children(options):
+    """One reply asks five children, of two seconds each, which only read."""
+    with serving("timing"):
+        names = [name for name in options.only if name != "boto3"]
+        results = interleaved(lambda name: trial("trials.children", contender=name, calls=5), dict.fromkeys(names, 1))
+    yield compare("One child of 2 s, ms", results, "one_ms")
+    yield compare("Five children of 2 s, ms", results, "wall_ms")
+
+
 def concurrency(options):
     """200 async runs of two 200 ms replies, with the event loop's thread limits raised to 200."""
     results = each_contender(options, "trials.concurrent_runs", 1, runs=200)

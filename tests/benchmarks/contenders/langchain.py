@@ -1,3 +1,5 @@
+import copy
+
 from langchain.agents import create_agent
 from langchain.tools import tool
 from langchain_aws import ChatBedrockConverse
@@ -24,3 +26,12 @@ class Contender(Peer):
     def stream(self, prompt):
         chunks = self.agent.stream(question(prompt), stream_mode="messages")
         return [text for chunk, _ in chunks if (text := chunk.text)]
+
+    def with_a_child(self):
+        def research(prompt: str) -> str:
+            """Research an order."""
+            return self.run(prompt)
+
+        parent = copy.copy(self)
+        parent.agent = create_agent(ChatBedrockConverse(model=MODEL), [tool(research)], system_prompt=SYSTEM)
+        return parent.run

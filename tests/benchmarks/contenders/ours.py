@@ -31,6 +31,10 @@ class Contender:
         with self.loop.stream(prompt) as events:
             return [event.text for event in events if isinstance(event, TextDelta)]
 
+    def with_a_child(self):
+        parent = make_loop([make_loop([tool(lookup, read_only=True)]).as_tool("research", "Research an order.")])
+        return lambda prompt: parent.run(prompt).text
+
     def batch(self, items, concurrency, **options):
         from converse_loop.batch import run_batch
 

@@ -1,4 +1,5 @@
 import asyncio
+import copy
 
 import boto3
 from pydantic_ai import Agent, UsageLimits
@@ -29,3 +30,12 @@ class Contender(Peer):
                 return [piece async for piece in run.stream_text(delta=True, debounce_by=None)]
 
         return asyncio.run(pieces())
+
+    def with_a_child(self):
+        async def research(prompt: str) -> str:
+            """Research an order."""
+            return await self.arun(prompt)
+
+        parent = copy.copy(self)
+        parent.agent = Agent(self.agent.model, instructions=SYSTEM, tools=[research])
+        return parent.run

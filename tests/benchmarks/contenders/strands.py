@@ -1,4 +1,5 @@
 import asyncio
+import copy
 
 from strands import Agent, tool
 from strands.models import BedrockModel
@@ -27,3 +28,12 @@ class Contender(Peer):
             return [event["data"] async for event in self.agent().stream_async(prompt) if "data" in event]
 
         return asyncio.run(pieces())
+
+    def with_a_child(self):
+        def research(prompt: str) -> str:
+            """Research an order."""
+            return self.run(prompt)
+
+        parent = copy.copy(self)
+        parent.tools = [tool(research)]
+        return parent.run
