@@ -70,8 +70,8 @@ class Runner:
         while not keeper.state.run.finished:
             step = next_step(keeper.state, self._rules, start)
             has_news = False
-            if collect and isinstance(step, Ask | Stop):
-                has_news = yield from self._scheduler.finish(partial(collect, before_asking=isinstance(step, Ask)))
+            if collect and isinstance(step, Ask | Exceed | Stop):
+                has_news = yield from self._scheduler.finish(partial(collect, before_asking=not isinstance(step, Stop)))
             if not has_news:
                 yield from self.take(step)
 

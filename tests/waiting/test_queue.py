@@ -72,3 +72,9 @@ def test_a_stop_does_not_lose_a_queued_prompt(memory):
     queue(ops, "B")
     assert (ops.loop.stop("s"), ops.run().stop_reason) == (True, "stopped")
     assert texts(ops.run("C").messages) == ["A", "B", "C"]
+
+
+def test_a_queued_prompt_is_not_stranded_behind_a_limit(memory):
+    ops = Ops(memory, RESTART, "To B.", max_turns=1)
+    ops.during = lambda ctx: queue(ops, "B")
+    assert ops.run("A").text == "To B."
