@@ -1,7 +1,7 @@
 """All that the ways in know of a loop's insides: how to start a run, a session's summary, and a loop's traits."""
 
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from types import ModuleType
@@ -13,7 +13,7 @@ from ._bedrock.wire.written_calls import written_as_call
 from ._core.history import effects_to
 from ._core.report import result_of
 from ._core.rules import Asks, Traits
-from ._loop import Loop, complete, setup_of, start, with_tools
+from ._loop import Loop, complete, setup_of, start
 from ._messages.media import Content, to_messages
 from ._messages.parts import Message, text_of
 from ._messages.usage import Charge
@@ -30,6 +30,7 @@ from ._run.threads import spawn
 from ._tools import results
 from ._tools.marks import is_declared
 from ._tools.output import ANSWER_TOOL
+from ._tools.toolbox import Function, Toolbox, Tools
 from .errors import UsageError
 from .sessions import SessionStore, _format
 from .sessions._lease import holding, update
@@ -264,7 +265,9 @@ def declared_tools(module: ModuleType) -> list[Callable[..., Any]]:
     return list(dict.fromkeys(filter(is_declared, vars(module).values())))
 
 
-def with_tools(loop: Loop[Any], more: Iterable[Callable[..., Any]]) -> Loop[Any]:
+def with_tools(loop: Loop[Any], tools: Tools, registry: Mapping[str, Function] | None = None) -> Loop[Any]:
+    """The loop with more tools. `registry` has the functions of those that are schema dicts."""
+    more: Any = Toolbox(tools, registry)
     return _with_toolbox(loop, setup_of(loop).toolbox.with_more(more))
 
 

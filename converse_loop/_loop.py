@@ -18,7 +18,6 @@ from ._run.waiting import block_on
 from ._streams import AsyncStream, Stream
 from ._tools.context import ToolContext
 from ._tools.declare import tool
-from ._tools.toolbox import TOOLS, Function
 from .errors import ToolError, UsageError, check_names
 from .sessions import SessionStore
 
@@ -140,16 +139,6 @@ class Loop(Generic[T]):
 def for_the_course(loop: Loop[T]) -> Loop[T]:
     loop._setup = loop._setup.for_the_course()  # noqa: SLF001
     return loop
-
-
-def with_tools(loop: Loop[T], schemas: Sequence[Mapping[str, Any]], functions: Mapping[str, Function]) -> Loop[T]:
-    """The loop with more tools, each a schema dict whose function is found under its name."""
-    given = loop._given  # noqa: SLF001
-    config, registry = given.get("toolConfig") or {}, given.get("registry")
-    return loop.replace(
-        toolConfig={**config, "tools": [*config.get("tools", ()), *schemas]},
-        registry={**(TOOLS if registry is None else registry), **functions},
-    )
 
 
 def setup_of(loop: Loop[Any]) -> Setup:

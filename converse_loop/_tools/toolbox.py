@@ -154,7 +154,7 @@ class Toolbox:
         self.entries.append({"toolSpec": editor.spec, "editorType": version})
 
     def with_more(self, functions: Iterable[Function]) -> "Toolbox":
-        more, added = Toolbox(()), Toolbox(functions)
+        more, added = Toolbox(()), functions if isinstance(functions, Toolbox) else Toolbox(functions)
         more.tools, more.entries, more.live = dict(self.tools), list(self.entries), self.live + added.live
         for tool in added.tools.values():
             more._add(tool)
