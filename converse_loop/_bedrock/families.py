@@ -154,6 +154,7 @@ _DEEPSEEK = _THINKER._replace(stop_sequences=True, call_markup=("<\uff5cDSML\uff
 _DEEPSEEK_3 = _DEEPSEEK._replace(force=_FORCE, force_while_thinking=False, reasoning="unsigned")
 
 # The first pattern that is found in the model id wins.
+# Only Bedrock keeps Llama, Mistral and DeepSeek from streaming tools, so those patterns have Bedrock's vendor in them.
 FAMILIES = {
     r"claude-(v2|instant)": _CLAUDE_3._replace(jobs=False),
     r"claude-3-(haiku|sonnet|opus)": _CLAUDE_3,
@@ -174,19 +175,19 @@ FAMILIES = {
     r"nova-2": _NOVA._replace(max_tokens=65_535, reasoning="unsigned", thinking="nova", server_tools=True),
     r"nova": _NOVA._replace(thinking_tag="thinking"),
     r"ergo": Family(max_tokens=131_072, force=_FORCE, samplers=0, cache="system", cache_read=0.03, native_output=True),
-    r"llama": Family(result_media=_MEDIA, stream_tools=False, call_markup=("<|python_tag|>",)),
-    r"mistral-large-3": _MISTRAL_3._replace(force=("any",)),
-    r"ministral": _MISTRAL_3,
-    r"(mistral|pixtral)-large": _OLD_MISTRAL._replace(force=("any",)),
+    r"meta\.llama": Family(result_media=_MEDIA, stream_tools=False, call_markup=("<|python_tag|>",)),
+    r"mistral\.mistral-large-3": _MISTRAL_3._replace(force=("any",)),
+    r"mistral\.ministral": _MISTRAL_3,
+    r"mistral\.(mistral|pixtral)-large": _OLD_MISTRAL._replace(force=("any",)),
     r"devstral|magistral|voxtral": Family(stop_sequences=False),
-    r"mistral-7b|mixtral-8x7b": _OLD_MISTRAL._replace(system=False),
-    r"mi[sx]tral": _OLD_MISTRAL,
+    r"mistral\.(mistral-7b|mixtral-8x7b)": _OLD_MISTRAL._replace(system=False),
+    r"mistral\.mi[sx]tral": _OLD_MISTRAL,
     r"titan-text": Family(system=False),
     r"deepseek\.v3\.2": _DEEPSEEK_3._replace(
         stop_sequences=False, thinking="reasoning_effort", thinking_off="none", efforts=("high",)
     ),
     r"deepseek\.v3": _DEEPSEEK_3,
-    r"deepseek": _DEEPSEEK._replace(stream_tools=False),
+    r"deepseek\.": _DEEPSEEK._replace(stream_tools=False),
     r"writer|palmyra": Family(stream_tools=False),
     r"gpt-oss": _OPEN._replace(
         reasoning="unsigned",

@@ -15,7 +15,7 @@ from typing import Any, cast
 from .. import get_current_datetime
 from .._access import declared_tools, rerouted, with_tools
 from .._loop import Loop
-from .._messages.usage import LOCAL, OFFLINE
+from .._messages.usage import OFFLINE
 from ..errors import UsageError
 from .terminal import Terminal
 
@@ -59,7 +59,7 @@ def _stand_in(arguments: Namespace, terminal: Terminal) -> dict[str, Any]:
         script = forward(arguments.local)
     except ValueError as error:
         raise UsageError(f"--local: {error}") from error
-    return changes | {"model": arguments.model, "family": LOCAL, "client": LocalBedrock(script).client()}
+    return changes | {"model": arguments.model, "client": LocalBedrock(script).client()}
 
 
 def find_app(name: str) -> Any:

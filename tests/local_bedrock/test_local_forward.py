@@ -15,6 +15,7 @@ from converse_loop.events import Retry, TextDelta
 from converse_loop.testing import LocalBedrock, forward
 from tests.helpers import INTERFACES, assistant, command, drive, user
 from tests.local_bedrock.chat_server import answers, calls, chat_server, function, says
+from tests.test_cli import serving
 
 PNG = base64.b64decode(
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
@@ -87,6 +88,13 @@ def test_text_arrives_while_the_server_is_still_writing(over_http, request):
                 if isinstance(event, TextDelta):
                     seen.set()
     assert (in_time, events.result.text) == ([True], "One two")
+
+
+@pytest.mark.parametrize("model", ["llama3.2", "mistral", "ministral-3:8b", "deepseek-r1:7b", "qwen3", "gpt-oss:20b"])
+def test_a_local_model_streams_with_tools_though_bedrocks_of_that_name_may_not(model):
+    with chat_server(calls(function("add", '{"a": 1}')), says("1")) as server:
+        result = drive("stream", loop(server, model, tools=[add]), "Go")
+    assert (result.text, result.model, [body["stream"] for body in server.bodies]) == ("1", model, [True, True])
 
 
 def test_leaving_a_stream_closes_the_connection_so_that_the_model_stops():
@@ -290,6 +298,11 @@ def test_the_commands_run_on_a_local_model_with_no_aws_settings(no_aws, tmp_path
     for line in map(json.loads, (ran.stdout, (tmp_path / "out.jsonl").read_text())):
         assert (line["text"], line["cost"]) == ("Noon.", None)
     assert (server.bodies[0]["model"], server.bodies[0]["stream"]) == ("hf.co/some/llama3.2:Q4", True)
+
+
+def test_serve_runs_on_a_local_model(no_aws):
+    with chat_server(says("Hello.")) as server, serving("--local", server.url, "--model", "m") as web:
+        assert web.post({"prompt": "Hi"})["text"] == "Hello."
 
 
 def test_the_command_says_what_is_wrong_with_local(no_aws, nobody):

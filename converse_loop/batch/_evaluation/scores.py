@@ -125,7 +125,8 @@ class Comparison:
     def conclusion(self) -> str:
         """A sentence that says which loop is better, or that more cases are needed."""
         if self.better:
-            return f"The cases are enough to tell: {self.better} is better."
+            worse = self.baseline if self.better == self.other else self.other
+            return f"The cases are enough to tell: {self.better} is better than {worse}."
         if (needed := statistics.cases_needed(self.differences)) is None:
             return "The cases are not enough to tell the two apart."
         about = int(float(f"{needed:.2g}"))

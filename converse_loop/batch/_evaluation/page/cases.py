@@ -12,7 +12,7 @@ from .markup import Child, tag
 from .plot import swatch
 
 _OPEN_CASES = 3
-_PREVIEW_CHARACTERS, _TEXT_CHARACTERS = 160, 4000
+_PREVIEW_CHARACTERS, _ANSWER_CHARACTERS, _TEXT_CHARACTERS = 160, 300, 4000
 _VERDICTS = {"passed": "\u2713 passed", "wrong": "\u2717 wrong", "failed": "! failed to run"}
 
 
@@ -79,8 +79,7 @@ def _trials(trials: list[Trial]) -> Iterator[Child]:
         facts += [duration(outcome.seconds), f"{outcome.usage['totalTokens']:,} tokens", dollars(outcome.cost)]
         known = " \u00b7 ".join(fact for fact in facts if fact != "-")
         yield tag("p.facts", tag(f"span.verdict.{verdict}", words), tag("span.quiet", known))
-        if reason:
-            yield _line("failed", "Why", reason)
+        yield _line(f"lead.{verdict}", "Why" if reason else "Answer", reason or _start(alike[0].answer))
         if result := outcome.result:
             yield (_part(message["role"], part) for message in result.messages for part in parts_of(message))
             for call in result.calls:
@@ -112,6 +111,10 @@ def _block_text(block: Mapping[str, Any]) -> str:
 
 def _line(kind: str, who: str, text: str) -> Child:
     return tag(f"div.line.{kind}", tag("b", who), tag("p", cut(text)))
+
+
+def _start(answer: str) -> str:
+    return answer if len(answer) <= _ANSWER_CHARACTERS else f"{answer[:_ANSWER_CHARACTERS]}\u2026"
 
 
 def cut(text: str) -> str:

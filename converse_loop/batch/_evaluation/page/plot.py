@@ -26,13 +26,16 @@ def plot(report: Report) -> Child:
         return round(_LEFT + (_RIGHT - _LEFT) * cost / (steps * step), 1)
 
     def spent(cost: float) -> str:
-        return dollars(cost) if is_priced else f"{cost:,.0f}"
+        return dollars(cost) if is_priced else f"{cost:,.0f} tokens"
+
+    def tick(cost: float) -> str:
+        return f"{'$' if is_priced else ''}{cost:,.{max(-math.floor(math.log10(step)), 0)}f}"
 
     marks: list[Child] = []
     for share in (0, 0.25, 0.5, 0.75, 1):
         marks.append(tag("line.grid", x1=_LEFT, x2=_RIGHT, y1=_y(share), y2=_y(share)))
         marks.append(tag("text", f"{share:.0%}", x=_LEFT - 10, y=_y(share) + 4, text_anchor="end"))
-    marks += (tag("text", spent(n * step), x=x(n * step), y=_BOTTOM + 22) for n in range(steps + 1))
+    marks += (tag("text", tick(n * step), x=x(n * step), y=_BOTTOM + 22) for n in range(steps + 1))
     marks.append(tag("text", unit, x=(_LEFT + _RIGHT) / 2, y=_HEIGHT - 4))
     for n, (cost, (name, score)) in enumerate(zip(costs, report.items(), strict=True)):
         low, high = map(_y, score.interval)
