@@ -6,6 +6,7 @@ from typing import Any, cast
 from .._messages.json import plain
 from .._messages.outcomes import without_decider
 from .._messages.parts import Message, parts_of, text_of
+from .._messages.stored import with_files
 from .._result import EndedCall, Result, StopReason
 from .calls import Call, Ending, Stage
 from .progress import leave_reply
@@ -21,7 +22,9 @@ def result_of(state: State, output: Any = None, completed: Callable[[State], Sta
     is_paused = outcome in ("approval", "waiting")
 
     def history() -> list[Message]:
-        return list((completed(told) if completed and told.memory.summary else told).messages)
+        if not completed:
+            return list(told.messages)
+        return list(map(with_files, (completed(told) if told.memory.summary else told).messages))
 
     def calls() -> list[EndedCall]:
         whole = completed(state) if completed else state
@@ -83,7 +86,8 @@ def _calls_at(state: State, position: int, noted: Mapping[int, Sequence[Call]]) 
     for call in noted.get(position) or state.calls_of(parts_of(state.messages[position]), position):
         if result := results.get(call.use_id):
             ending = call.ending or Ending("error" if result.get("status") == "error" else "ok", [])
-            yield call._replace(stage=Stage.ENDED, ending=ending._replace(content=without_decider(result["content"])))
+            content = without_decider(with_files(result)["content"])
+            yield call._replace(stage=Stage.ENDED, ending=ending._replace(content=content))
 
 
 def as_ended(call: Call) -> EndedCall:

@@ -38,7 +38,7 @@ from . import _fields, _migration
 from ._fields import VERSION, Json
 
 STATE = "state"
-_SMALL_FILE = 2**32  # A read of its own would cost more than these bytes do.
+_SMALL_FILE = 4096  # A read of its own would cost more than these bytes do.
 _GONE = "This session was deleted or has expired, so its earlier messages cannot be read."
 Read: TypeAlias = Callable[[str], Mapping[str, bytes]]
 ReadFrom: TypeAlias = Callable[[str, str], Mapping[str, bytes]]

@@ -5,12 +5,26 @@ from itertools import pairwise
 
 import pytest
 
-from converse_loop import TOOLS, chat, document, run_conversation, tool
+from converse_loop import TOOLS, chat, document, image, run_conversation, tool
 from converse_loop.errors import ContextOverflow, OutcomeUnknown, SessionError
 from converse_loop.events import Summary, TextDelta, TurnEnd
 from converse_loop.testing import call, delay, error, reasoning, reply
+from tests.benchmarks import bills, bills_replayed
 from tests.helpers import assistant, drive, results, said, user
-from tests.loop.support import CLAUDE, CLAUDE_4_5, LLAMA, NOVA, PATIENCE, find, invalid, of_type, res, returning, use
+from tests.loop.support import (
+    CLAUDE,
+    CLAUDE_4_5,
+    LLAMA,
+    NOVA,
+    PATIENCE,
+    PNG,
+    find,
+    invalid,
+    of_type,
+    res,
+    returning,
+    use,
+)
 from tests.sessions.support import Watched, texts
 
 BUDGET = 4000
@@ -176,26 +190,29 @@ def test_regenerating_drops_a_summary_of_what_it_takes_back(bedrock, memory):
     )
 
 
+class Counting(Watched):
+    """Adds up the bytes that are read."""
+
+    size = 0
+
+    def __init__(self, store):
+        super().__init__(store)
+        self.read, self.read_from = self.counting(store.read), self.counting(store.read_from)
+
+    def counting(self, read):
+        def count(*arguments):
+            records = read(*arguments)
+            self.size += sum(map(len, records.values()))
+            return records
+
+        return count
+
+
 def test_a_turn_reads_as_much_in_a_long_session_as_in_a_short_one(bedrock, memory):
-    class Counting(Watched):
-        size = 0
-
-        def __init__(self):
-            super().__init__(memory)
-            self.read, self.read_from = self.counting(memory.read), self.counting(memory.read_from)
-
-        def counting(self, read):
-            def count(*arguments):
-                records = read(*arguments)
-                self.size += sum(map(len, records.values()))
-                return records
-
-            return count
-
     def bytes_read(turns):
         loop = bedrock.loop(sessions=memory, context_budget=BUDGET)
         loop.run([*past(turns), user("Go")], session=str(turns))
-        store = Counting()
+        store = Counting(memory)
         result = loop.replace(sessions=store).run("More", session=str(turns))
         size = store.size
         assert len(result.messages) == 2 * turns + 4
@@ -248,3 +265,136 @@ def test_one_very_long_exchange_is_summarised_in_pieces(bedrock, memory):
     loop = bedrock.loop(sessions=memory, context_budget=BUDGET)
     loop.run([user("Work"), *turns, assistant("Done."), user("Go")], session="s")
     assert max(map(tokens, bedrock.requests)) < 2 * BUDGET and "They talked." in str(bedrock.sent()[0])
+
+
+def chat_until_a_summary(bedrock, loop, pause=0):
+    """The request for the first summary, and the run that made it."""
+    with bills.stopped_clock() as clock:
+        for number in range(40):
+            result = loop.run(long_prompt(number), session="s")
+            if request := next(filter(is_for_summary, bedrock.requests), None):
+                return request, result
+            clock.return_value += pause
+    pytest.fail("No summary was asked for.")
+
+
+@pytest.mark.parametrize(("name", "pause"), [(CLAUDE, 0), (CLAUDE, 20 * bills.MINUTE), (NOVA, 0)])
+def test_a_summary_reads_the_conversation_from_the_cache(bedrock, memory, name, pause):
+    bedrock.respond(model([reasoning("Hm."), "Noted."]))
+    options = {"system": "Be brief.", "max_tokens": 50, "stop_sequences": ["."], "context_budget": BUDGET}
+    loop = bedrock.loop(name, tools=[returning("r")], sessions=memory, **options)
+    request, result = chat_until_a_summary(bedrock, loop, pause)
+    assert result.usage["cacheReadInputTokens"] > 0.85 * BUDGET
+    assert request["inferenceConfig"] == {"maxTokens": 8192} and "They talked." in str(bedrock.sent()[0])
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "pause"), [(CLAUDE, {}, bills.DAY), (CLAUDE, {"cache": False}, 0), (LLAMA, {}, 0)]
+)
+def test_with_nothing_cached_a_summary_is_sent_only_what_it_replaces(bedrock, memory, name, options, pause):
+    bedrock.respond(model())
+    loop = bedrock.loop(name, system="Be brief.", sessions=memory, context_budget=BUDGET, **options)
+    request, _ = chat_until_a_summary(bedrock, loop, pause)
+    assert "system" not in request and find(request, "cachePoint") == [] and len(request["messages"]) == 1
+
+
+def test_a_model_that_calls_a_tool_in_place_of_a_summary_is_asked_again_without_tools(bedrock, memory):
+    ran = []
+    bedrock.respond(lambda r: model(summary=["Let me see.", call("note")] if r.tools else "They talked.")(r))
+    loop = bedrock.loop(tools=[tool(lambda: ran.append(1), name="note")], sessions=memory, context_budget=BUDGET)
+    chat_until_a_summary(bedrock, loop)
+    assert [bool(request.tools) for request in filter(is_for_summary, bedrock.requests)] == [True, False]
+    assert "They talked." in str(bedrock.sent()[0]) and ran == []
+
+
+def test_a_long_run_is_billed_little_more_than_writing_each_token_once():
+    run = bills_replayed.long_run(60)
+    assert bills_replayed.total(bills_replayed.replay(run)) < 1.6 * 1.25 * 60 * 5000
+
+
+@pytest.mark.parametrize(
+    ("actions", "is_used"), [(["ANONYMIZED"], True), (["ANONYMIZED", "BLOCKED"], False), ([], False)]
+)
+def test_a_summary_that_a_guardrail_only_masked_is_used(bedrock, memory, actions, is_used):
+    def answer(request):
+        found = {"sensitiveInformationPolicy": {"piiEntities": [{"action": action} for action in actions]}}
+        is_traced = request["guardrailConfig"].get("trace") == "enabled"
+        trace = {"trace": {"guardrail": {"outputAssessments": {"g": [found]}}}} if is_traced else {}
+        return model(summary=reply("Write to {EMAIL}.", stop_reason="guardrail_intervened", **trace))(request)
+
+    bedrock.respond(answer)
+    guardrail = {"guardrailIdentifier": "abc123", "guardrailVersion": "1"}
+    chat_until_a_summary(bedrock, bedrock.loop(sessions=memory, context_budget=BUDGET, guardrailConfig=guardrail))
+    assert ("Write to {EMAIL}." in str(bedrock.sent()[0])) is is_used
+
+
+@pytest.mark.parametrize(
+    ("name", "window", "overflows"), [("qwen.qwen3-32b-v1:0", 32_000, 0), (CLAUDE, 20_000, 1), (LLAMA, 20_000, 1)]
+)
+def test_a_small_window_lowers_the_budget_whether_it_is_known_or_learnt(bedrock, memory, name, window, overflows):
+    bedrock.context_window = window
+    bedrock.respond(lambda r: model(summary="K-41" if "K-41" in str(r["messages"]) else "They talked.")(r))
+    for number in range(40):  # A new loop each time, so that only the session can remember.
+        fact = "My locker is K-41. " if number == 2 else ""
+        bedrock.loop(name, sessions=memory).run(fact + "and so on " * 800, session="s")
+    assert len(bedrock.take_refusals()) == overflows and "K-41" in str(bedrock.sent()[0])
+
+
+def photo(number):
+    return PNG + bytes([number]) * 20_000
+
+
+@pytest.mark.parametrize("budget", [20_000, 100_000])
+def test_a_chat_full_of_photos_is_summarised_and_keeps_its_newest_files(bedrock, memory, budget):
+    bedrock.respond(model())
+    loop = bedrock.loop(sessions=memory, context_budget=budget)
+    loop.run([document(b"a,b", name="bill.csv"), "Keep this."], session="s")
+    for number in range(70):
+        loop.run([photo(number), "Look."], session="s")
+    assert 1 <= sum(map(is_for_summary, bedrock.requests)) <= 200_000 // budget
+    assert "They talked." in str(bedrock.sent()[0])
+    assert {b"a,b", *map(photo, range(65, 70))} <= set(find(bedrock.sent(), "bytes"))
+
+
+def test_a_turn_reads_only_the_files_that_it_sends(bedrock, store):
+    history = [message for n in range(40) for message in (user(image(photo(n)), "Look."), assistant("Nice."))]
+    bedrock.respond("Nice.")
+    bedrock.loop(sessions=store, context_budget=None).run([*history, user("Go")], session="s")
+    counting = Counting(store)
+    result = bedrock.loop(sessions=counting, context_budget=None).run("Thanks", session="s")
+    assert find(bedrock.sent(), "bytes") == list(map(photo, range(20, 40)))
+    assert counting.size < 22 * len(photo(0)) * 4 / 3
+    assert result.messages[:80] == store.messages("s")[:80] == history
+
+
+def test_a_tools_file_comes_back_whole_from_the_store(bedrock, memory):
+    bedrock.script(call("fetch"), "Seen.")
+    loop = bedrock.loop(tools=[returning(photo(1))], sessions=memory)
+    loop.run("Go", session="s", request_id="one")
+    repeated = loop.run("Go", session="s", request_id="one")
+    assert find(repeated.calls[0].content, "bytes") == find(repeated.messages, "bytes") == [photo(1)]
+
+
+def test_a_file_that_a_guardrail_blocked_does_not_stay_in_the_store(bedrock, memory):
+    bedrock.script(reply("No.", stop_reason="guardrail_intervened", usage={"inputTokens": 0, "outputTokens": 0}))
+    bedrock.loop(sessions=memory).run([photo(1), "Look."], session="s")
+    assert sum(map(len, memory.read("s", "").values())) < len(photo(1))
+
+
+def test_recall_reads_no_file_and_by_id_only_that_message(bedrock, memory):
+    bedrock.respond(model())
+    history = [user(image(photo(n) * 10), "Look.") if n < 8 else message for n, message in enumerate(past(200))]
+    history[1:8:2] = [assistant("Nice.")] * 4
+    loop = bedrock.loop(sessions=memory, context_budget=20_000)
+    loop.run([*history, user("Go")], session="s")
+
+    def bytes_read(**arguments):
+        counting = Counting(memory)
+        bedrock.script(*[call("recall", arguments)] * bool(arguments))
+        loop.replace(sessions=counting, context_budget=None).run("Look it up", session="s")
+        assert not arguments or "word20x" in str(bedrock.sent()[-1])
+        return counting.size
+
+    plain = bytes_read()
+    assert bytes_read(id="40") - plain < 3 * len(long_prompt(0))
+    assert bytes_read(query="word20x") - plain < 1.2 * 200 * len(long_prompt(0))

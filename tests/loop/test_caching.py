@@ -203,7 +203,7 @@ def test_what_users_share_stays_cached_whatever_follows_it(bedrock, shared, toke
     with bills.stopped_clock() as clock:
         ask("ann")
         clock.return_value += pause
-        ask("bob")
+        ask("bob"), ask("di")
         usages = [ask("cy"), ask("ann")]
     assert min(usage["cacheReadInputTokens"] for usage in usages) >= tokens
 

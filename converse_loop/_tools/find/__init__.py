@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from .index import SearchIndex
 
 TOOL_BUDGET = 20_000
-_RESULT_CHARS = 7000
+_RESULT_CHARS = 4000
 """Of the definitions in one result, which is read again on every later turn. The best match is given at any size."""
 _LEAST_SHARE = 0.4
 """A tool that scores less than this share of the best score is named, but not defined."""
