@@ -2,12 +2,14 @@
 
 The session is tau-bench's airline runs, one after another. They are kept outside the project, in ../shared/traces.
 
-    python -m tests.benchmarks.turns 1000 10000
+    python -m tests.benchmarks.turns 1000 10000 [--context-budget TOKENS]
+
+A small budget builds a long session sooner, but its many summaries make the record larger.
 """
 
+import argparse
 import itertools
 import json
-import sys
 import tempfile
 import time
 from collections import deque
@@ -70,14 +72,16 @@ def measure(store, session, replay):
     )
 
 
-def main(sizes):
+def main(sizes, context_budget):
     data = json.loads(AIRLINE.read_text())
     replay = Replay(data["runs"])
     answer = tool(lambda **arguments: replay.result, name="answer", read_only=True)
     options = {"tools": data["tools"], "registry": {spec["name"]: answer for spec in data["tools"]}, "max_turns": None}
     with tempfile.TemporaryDirectory() as folder, SQLiteSessions(Path(folder) / "db") as store:
         model = "us.anthropic.claude-sonnet-5-5"
-        loop = Loop(model, system=data["system"], client=replay, sessions=store, **options)
+        loop = Loop(
+            model, system=data["system"], client=replay, sessions=store, context_budget=context_budget, **options
+        )
         for size in sizes:
             while replay.calls < size:
                 loop.run(replay.next_prompt(), session="long")
@@ -85,4 +89,8 @@ def main(sizes):
 
 
 if __name__ == "__main__":
-    main(sorted(map(int, sys.argv[1:])) or [1000])
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sizes", type=int, nargs="+")
+    parser.add_argument("--context-budget", type=int, default=100_000)
+    given = parser.parse_args()
+    main(sorted(given.sizes), given.context_budget)

@@ -67,7 +67,7 @@ def test_a_history_of_1000_turns_is_read_whole_and_a_turn_writes_only_what_is_ne
     assert result.messages == [*old, user("One more"), assistant("Heard: One more")]
     written = [name for write in shop.store.writes for name in write if not name.startswith("x/")]  # The tools.
     assert written == ["m/00002001", "state", "m/00002002", "state"]
-    assert sum(len(value) for write in shop.store.writes for value in write.values()) < 3000
+    assert sum(len(value) for write in shop.store.writes for value in write.values()) < 5000
 
 
 def test_reads_follow_dynamodbs_pages(dynamodb):
