@@ -148,8 +148,8 @@ def summary_of(state: State, text: str, span: range, budget: int, refused: Colle
     """The summary of these positions, with those among them that it may not take. `refused` ones are never kept."""
     messages, earlier, task = state.messages, state.memory.summary, state.last_prompt
     first = earlier.end if earlier else span.start
-    with_files = [position for position in _prompts_with_files(state, first) if position not in refused]
-    kept = {position for position in _with_lasting_files(messages, with_files, budget) if position < span.stop}
+    prompts = [position for position in _prompts_with_files(state, first) if position not in refused]
+    kept = {position for position in _with_lasting_files(messages, prompts, budget) if position < span.stop}
     for position in (*(earlier.kept if earlier else ()), *range(first, span.stop)):
         if position == task:
             kept.add(position)

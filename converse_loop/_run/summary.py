@@ -50,7 +50,8 @@ def summarise(
     shift = len(state.messages) - len(next_question.messages)
     refused = {position + shift for position in (*view.refused, *view.declined)}
 
-    def ask(found: list[Route], question: Question) -> Steps[Reply]:
+    def ask(found: list[Route], question: Question) -> Steps[Reply | None]:
+        """None if the model was not sent all that it was to summarise."""
         model = Model(found, scheduler, gate=around.gate, on_call=partial(keeper.account, "summary"))
         try:
             turn = yield from relay(model.ask(question, span), convert=lambda event: [])
@@ -58,11 +59,11 @@ def summarise(
             charges = [*model.discarded(), *filter(None, [model.unfinished()])]
             keeper.state = transitions.add_charges(keeper.state, charges)
         keeper.state = transitions.add_charges(keeper.state, [turn.charge])
-        return turn.reply
+        return None if View.stored(turn.view).cuts_text else turn.reply
 
     try:
         reply = None
-        if _is_cached(state, step, setup) and not view.cuts_text:
+        if _may_read_the_cache(state, step, setup) and not view.cuts_text:
             reply = yield from ask(_same_routes(setup), _at_the_end(next_question, state, step))
         # With its own tools and system prompt before it, a model may go on with the task instead.
         if reply is None or not (_text_of(reply) or reply["stop_reason"] == _GUARDED):
@@ -71,8 +72,8 @@ def summarise(
         log.warning("The conversation could not be summarised (%s), so it is sent whole", code_of(error))
         keeper.state = transitions.go_without_summary(keeper.state)
         return
-    if not (text := _text_of(reply)):
-        log.warning("The summary ended with %s, so the conversation is sent whole", reply["stop_reason"])
+    if not (reply and (text := _text_of(reply))):
+        log.warning("The summary ended with %s, so the conversation is sent whole", reply and reply["stop_reason"])
         keeper.state = transitions.go_without_summary(keeper.state)
         return
     summary = memory.summary_of(state, text, range(step.start, step.end), step.budget, refused)
@@ -89,12 +90,16 @@ def _text_of(reply: Reply) -> str:
     return reply["text"].strip() if is_whole and not calls_in(reply["parts"]) else ""
 
 
-def _is_cached(state: State, step: Summarise, setup: Setup) -> bool:
-    """A schema for native output is part of what is cached, and would make the summary an answer."""
+def _may_read_the_cache(state: State, step: Summarise, setup: Setup) -> bool:
+    """A schema for native output is part of what is cached, and would make the summary an answer.
+
+    After a failure the transcript is tried, since it has less in it that could be refused.
+    """
     route = setup.routes[0]
     if route.offer.answer_schema or route.options.is_managed_prompt or "outputConfig" in route.options.request:
         return False
-    return step.end <= state.memory.counted and time.time() < state.memory.cached_until
+    is_fresh = time.time() < state.memory.cached_until
+    return is_fresh and step.end <= state.memory.counted and not state.memory.summary_failures
 
 
 def _at_the_end(question: Question, state: State, step: Summarise) -> Question:

@@ -307,6 +307,18 @@ def test_a_model_that_calls_a_tool_in_place_of_a_summary_is_asked_again_without_
     assert "They talked." in str(bedrock.sent()[0]) and ran == []
 
 
+def test_a_summary_is_not_taken_from_a_request_that_left_messages_out(bedrock, memory):
+    def answer(request):
+        is_whole = "word1x" in str(request["messages"])
+        if is_for_summary(request) and is_whole and len(request["messages"]) > 1:
+            return invalid("Input is too long for requested model.")
+        return model(summary="They talked." if is_whole else "Half of it.")(request)
+
+    bedrock.respond(answer)
+    chat_until_a_summary(bedrock, bedrock.loop(sessions=memory, context_budget=BUDGET))
+    assert "They talked." in str(bedrock.sent()[0])
+
+
 def test_a_long_run_is_billed_little_more_than_writing_each_token_once():
     run = bills_replayed.long_run(60)
     assert bills_replayed.total(bills_replayed.replay(run)) < 1.6 * 1.25 * 60 * 5000

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from ..._messages.guardrails import guardrail_actions
 from ..._messages.json import compact
 from ..._messages.parts import BlockedParts, Part, Reply, StoppedUse, is_call, text_of
 from ..families import UNKNOWN_FAMILY, Family
@@ -74,11 +75,5 @@ def _without_markup(parts: list[Part], markup: tuple[str, ...]) -> list[Part]:
 
 def _input_blocked(response: Mapping[str, Any]) -> bool:
     if trace := response.get("trace", {}).get("guardrail"):
-        return _blocks(trace.get("inputAssessment"))
+        return "BLOCKED" in guardrail_actions(trace.get("inputAssessment"))
     return bool(response.get("usage", {}).get("outputTokens") == 0)  # Blocked input never reaches the model.
-
-
-def _blocks(assessment: Any) -> bool:
-    if isinstance(assessment, dict):
-        return assessment.get("action") == "BLOCKED" or any(map(_blocks, assessment.values()))
-    return isinstance(assessment, list) and any(map(_blocks, assessment))
