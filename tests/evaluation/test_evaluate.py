@@ -113,6 +113,16 @@ def test_a_typed_answers_field_is_compared_as_its_type_reads(tmp_path):
         evaluate(loop, path, expect="other")
 
 
+def test_a_number_in_a_cell_is_compared_as_a_number_and_text_as_text():
+    rows = [{"prompt": text, "n": n} for text, n in [("3", 3.0), ("2.50", 2.5), ("x", 3), ("007", "7")]]
+    assert evaluate(answering(lambda prompt: prompt), rows, expect="n")["loop"].shares == [1, 1, 0, 0]
+
+
+def test_a_duplicate_id_is_reported_as_it_was_given():
+    score = evaluate(answering(lambda _: "yes"), [{**CASES[0], "id": "a"}] * 2, expect="label")["loop"]
+    assert (score.shares, "duplicate id 'a'" in reasons(score)[1]) == ([1, 0], True)
+
+
 def test_a_check_sees_the_calls_and_the_row_and_its_bug_fails_only_its_trial(refund):
     def check(outcome):
         assert outcome.row["order"] != "C3"

@@ -111,8 +111,9 @@ class Evaluation:
     def _rows(self, loop: str) -> Iterator[Row]:
         """A trial's id keeps it apart in the journal from those of other loops and stubs, and from any real row."""
         for case in self._cases:
+            name = case.number if case.problem else case.name  # Its problem may be that it has another's id.
             for trial in range(self._trials):
-                yield replace(case, id=f"evaluation/{digest(loop, self._stubs, case.name, trial)}")
+                yield replace(case, id=f"evaluation/{digest(loop, self._stubs, name, trial)}")
 
     def _budgets_left(self, scores: Mapping[str, Score]) -> dict[str, Any]:
         spent = {

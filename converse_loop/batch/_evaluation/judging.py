@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from ..._messages.json import plain
 from ..._result import Result
 from ...errors import UsageError
-from .._cells import folded, text_of
+from .._cells import as_shown, folded, text_of
 from .._outcome import Outcome
 from .scores import Trial
 
@@ -54,14 +54,14 @@ def find_name(wanted: str, names: Any) -> str | None:
 
 def label_of(value: Any) -> str:
     """An answer or a cell, in the spelling that is compared."""
-    return text_of(value).casefold()
+    return text_of(as_shown(value)).casefold()
 
 
 def _matches(answer: Any, expected: Any) -> bool:
-    """A file keeps 3.0 as "3" or "3.00", so a typed answer's number is compared as a number."""
-    if isinstance(answer, int | float) and not isinstance(answer, bool):
+    """A file keeps 3.0 as "3" or "3.00", so where either side is typed as a number, both are read as one."""
+    if any(isinstance(side, int | float) and not isinstance(side, bool) for side in (answer, expected)):
         with suppress(InvalidOperation):
-            return Decimal(str(answer)) == Decimal(text_of(expected))
+            return Decimal(text_of(answer)) == Decimal(text_of(expected))
     return label_of(answer) == label_of(expected)
 
 

@@ -43,7 +43,7 @@ class Report(Mapping[str, Score]):
 
         return page(self)
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         rows = table(self)
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = ["  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]) for name, *cells in rows]

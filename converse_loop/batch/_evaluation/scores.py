@@ -91,6 +91,11 @@ class Score:
         """The time that 95% of those trials stayed within."""
         return self._seconds(0.95)
 
+    def __repr__(self) -> str:
+        return (
+            f"<Score: {self.passed:.1%} of {len(self.trials):,} passed, {self.wrong:,} wrong, {self.failed:,} failed>"
+        )
+
     def _seconds(self, share: float) -> float | None:
         times = (trial.outcome.seconds for trial in self.trials if trial.verdict != "failed")
         return statistics.percentile([seconds for seconds in times if seconds is not None], share)
