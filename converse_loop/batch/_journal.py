@@ -38,8 +38,12 @@ class JournalReader(SessionStore):
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
         self._database = open_database(os.path.abspath(path))
+        self._is_closed = False
 
     def read(self, session: str, prefix: str) -> dict[str, bytes]:
+        if self._is_closed and os.path.exists(self._database.path):  # A result reads its calls when first asked.
+            with JournalReader(self._database.path) as reader:
+                return reader.read(session, prefix)
         query = "SELECT name, value FROM records WHERE session = ? AND name >= ? AND name < ?"
         return dict(self._database.run(lambda db: db.execute(query, (session, prefix, prefix + _LAST)).fetchall()))
 
@@ -81,6 +85,7 @@ class JournalReader(SessionStore):
         return False
 
     def close(self) -> None:
+        self._is_closed = True
         self._database.close()
 
     def __enter__(self) -> Self:

@@ -90,6 +90,12 @@ def test_a_finished_row_remembers_how_long_it_ran(bedrock):
     assert first == again >= 0.05
 
 
+def test_a_results_calls_can_be_read_once_the_batch_has_ended(bedrock):
+    for _ in range(2):
+        (outcome,) = list(run_batch(loop, ["refund a"], journal="journal"))
+        assert [(each.name, each.outcome) for each in outcome.result.calls] == [("refund", "ok")]
+
+
 def test_a_store_can_be_the_journal(bedrock):
     with SQLiteSessions("journal") as store:
         for _ in range(2):
