@@ -136,6 +136,8 @@ def test_a_qualtrics_header(run):
 UNCLEAR = {
     "labels over figures": ("name,a,b\nName,First score,Last score\nAnn,1,2\nBo,3,4\n", "2"),
     "names for unnamed columns": ("no,name,\n,Given name,Family name\nx,Ann,Lee\ny,Bo,Li\n", "2"),
+    "remarks in brackets": ("name,weight\n(at birth),(in grams)\nAnn,1\nBo,2\n", "2"),
+    "notes in any column": ("no,name,b,c\n1,Ann,x,y\n2,Bo,x,y\n,Thanks to,,\n,,everyone,\n", "4,5"),
     "a source": ("name,a\nAnn,1\nBo,2\nSource: our survey\n", "4"),
     "notes after a gap": ("name,a\nAnn,1\nBo,2\n\nAll figures are rounded.\nAsk us for more.\n", "5,6"),
 }
@@ -230,6 +232,13 @@ def test_a_tool_is_not_given_a_row_that_failed_in_the_first_step(run):
         3,
         ["ann"],
     )
+
+
+def test_an_xls_with_a_far_cell_is_refused(run):
+    """The record of the last cell, a shared text, is given another row and column."""
+    near, far = (struct.pack("<4H", 0xFD, 10, *place) for place in ((1, 1), (65_535, 99)))
+    Path("in.xls").write_bytes(XLS.read_bytes().replace(near, far))
+    assert "reaches to cell CV65536" in run("in.xls", "{body}").err
 
 
 def bomb(path, start, filler, megabytes):

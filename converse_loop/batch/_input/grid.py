@@ -130,7 +130,9 @@ class _Sieve:
         )
 
     def _may_be_a_header(self, row: _Seen, below: list[_Seen]) -> bool:
-        """It has labels where the rows below have figures, or it only adds names to the columns that lack one."""
+        """It has only remarks in brackets, labels where the rows below have figures, or names for unnamed columns."""
+        if row.filled > 1 and _is_in_brackets(row) and not _is_in_brackets(below[0]):
+            return True
         below = [each for each in below if each.filled > 1]
         over_figures = [
             text
@@ -146,33 +148,44 @@ class _Sieve:
         return names_the_unnamed and bool(below) and not row.texts[0] and all(each.texts[0] for each in below)
 
     def _without_footers(self, rows: Iterable[_Seen]) -> Iterator[_Seen]:
-        last: _Seen | None = None  # The latest row of several cells.
-        lone: list[_Seen] = []  # The rows of one cell that follow it.
+        last: _Seen | None = None  # The latest row that is not sparse.
+        sparse: list[_Seen] = []  # The rows after it, each with one value or less than half as many as any above.
         count, narrowest = 0, len(self._names)
         for row in rows:
-            if row.filled == 1 and last and len(lone) < _MOST_FOOTNOTES:
-                lone.append(row)
+            is_sparse = row.filled == 1 or (count > 1 and 0 < 2 * row.filled < narrowest)
+            if is_sparse and last and len(sparse) < _MOST_FOOTNOTES and not _is_totals(row):
+                sparse.append(row)
                 continue
-            for earlier in [last, *lone] if last else []:
+            for earlier in [last, *sparse] if last else []:
                 count, narrowest = count + 1, min(narrowest, earlier.filled)
                 yield earlier
-            last, lone = row, []
+            last, sparse = row, []
         if last and count and _is_totals(last):
             self._skip(last, "holds only totals")
         elif last:
             narrowest = min(narrowest, last.filled)
             yield last
-        is_set_apart = False
-        for row in lone:
+        yield from self._without_footnotes(sparse, narrowest)
+
+    def _without_footnotes(self, rows: list[_Seen], narrowest: int) -> Iterator[_Seen]:
+        """`rows` end the table, and every row above them has at least `narrowest` values."""
+        wanted = [at for at, name in enumerate(self._names) if folded(name) in self._lookup.wanted]
+        suspects, is_set_apart = [], False
+        for row in rows:
             is_set_apart = is_set_apart or row.follows_a_gap
             if row.line.is_banner:
                 self._skip(row, "is one cell that is merged across the table")
                 continue
-            reads_as_one = row.texts[0] and _FOOTNOTE.match(row.texts[0])
-            stands_out = row.texts[0] and (narrowest > 2 or (narrowest > 1 and is_set_apart))
-            if (reads_as_one or stands_out) and folded(self._names[0]) in self._lookup.wanted:
-                self._doubts.append((row, "a footnote"))
+            reads_as_one = len(self._names) > 1 and _FOOTNOTE.match(row.texts[0])
+            if reads_as_one or 2 * row.filled < narrowest or (is_set_apart and narrowest > 1):
+                suspects.append(row)
             yield row
+        if any(any(row.texts[at : at + 1]) for row in suspects for at in wanted):  # Otherwise they fail, as empty.
+            self._doubts += [(row, "a footnote") for row in suspects]
+
+
+def _is_in_brackets(row: _Seen) -> bool:
+    return all(text[0] + text[-1] in ("()", "[]") for text in row.texts if text)
 
 
 def _is_qualtrics_ids(row: _Seen) -> bool:

@@ -78,6 +78,10 @@ def _sheets(file: IO[bytes], source: str, name: str | None) -> list[_Sheet]:
         if archive and formulas.BOOK in parts:
             extent.of_xlsx(archive.open(formulas.path_of(each, archive))).check(f"{source}, sheet {each!r},")
         cells = book.get_sheet_by_name(each, load_merged_cells=not is_ods)
+        if not archive:  # An xls is small enough to read first: it has at most 65,536 rows of 256 cells.
+            filled = sum(len(row) - row.count("") for row in cells.iter_rows())
+            last_row, last_column = cells.end or (0, 0)
+            extent.Extent(last_row + 1, last_column + 1, filled).check(f"{source}, sheet {each!r},")
         merges = extents[each].merges if is_ods else cells.merged_cell_ranges
         sheets.append(_Sheet(cells, Merges(merges, (cells.start or (0, 0))[1])))
     return sheets
