@@ -135,7 +135,8 @@ def traits(loop: Loop[Any]) -> LoopTraits:
         has_output=setup.output is not None,
         answer_tool=None if setup.output is None else ANSWER_TOOL,
         screens_prompts=setup.before_prompt is not None,
-        reads_row=any(
+        reads_row=bool(setup.before_prompt or setup.after_reply)
+        or any(
             setup.before_tool
             or setup.after_tool
             or callable(tool.options.approval)

@@ -170,6 +170,13 @@ def test_a_cell_that_a_tool_can_read_is_part_of_the_row(bedrock, keep_done):
         assert outcome.result.text == f": {balance}"
 
 
+def test_so_is_a_cell_that_a_hook_can_read(bedrock):
+    tiered = Loop(before_prompt=lambda text, ctx: f"{text} {ctx.row['tier']}")
+    for tier in ("gold", "tin"):
+        (outcome,) = run_batch(tiered, [{"id": 1, "prompt": "Hi", "tier": tier}], journal="journal")
+        assert outcome.result.text == f"Hi {tier}"
+
+
 def test_a_row_that_acted_is_never_done_on_an_answer_for_other_cells(bedrock):
     def run(customer, **choice):
         return next(run_batch(greeter, [{"id": 1, "prompt": "greet", "customer": customer}], journal="j", **choice))
