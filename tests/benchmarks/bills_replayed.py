@@ -153,16 +153,17 @@ class Stage:
 
 
 def ours(client, workload, run_tool, best, **options):
-    """We are on our defaults either way. Only the limits on turns and calls are lifted, as the others' are."""
+    """Our best is our defaults. Only the limits on turns and calls are lifted, as the others' are."""
     registry = dict.fromkeys((spec["name"] for spec in workload.tools), tool(run_tool, read_only=True))
     options |= {"max_turns": None, "max_tool_calls": None, "sessions": SQLiteSessions(":memory:")}
+    options |= {} if best else {"tool_budget": None}
     loop, numbers = Loop(MODEL, client=client, tools=workload.tools, registry=registry, **options), itertools.count()
 
     def begin(system):
         own, session = loop.replace(system=system), str(next(numbers))
         return lambda prompt: own.run(prompt, session=session)
 
-    if workload.has_many_tools and options.get("tool_budget", True):
+    if workload.has_many_tools and best:
         return Agent(
             begin,
             lambda query: call("find_tools", query=query),
@@ -171,7 +172,7 @@ def ours(client, workload, run_tool, best, **options):
     return Agent(begin)
 
 
-def replay(workload, contender=ours, best=False, **options):
+def replay(workload, contender=ours, best=True, **options):
     """The usage of each request, by run. The clock stands still, so nothing expires."""
     stage, usages, use_cache = Stage(workload), [], Cache.use
     bedrock = LocalBedrock(stage)
@@ -241,20 +242,15 @@ def names():
     return {"names": [name for name, make in WORKLOADS.items() if TRACES.exists() or make is long_run]}
 
 
-def figures(name, contender, best, count=None):
-    """By the label of a row of the report."""
-    workload = WORKLOADS[name](count)
+def figures(workload, contender, best, count=None):
+    """By the unit of a row of the report."""
+    runs = WORKLOADS[workload](count)
     if contender == "ours":
-        usages = replay(workload)
+        usages = replay(runs, ours, best)
     else:
         from . import bills_of_peers
 
-        usages = replay(workload, getattr(bills_of_peers, f"replayed_{contender}"), best)
-    if workload.has_many_tools:
-        warm, cold = per_run(usages)
-        rows = {f"{name}, already cached, tokens a run": f"{warm:,.0f}", f"{name}, from cold": f"{cold:,.0f}"}
-    elif workload.is_long:
-        rows = {f"{name}, million tokens": f"{total(usages) / 1e6:.2f}"}
-    else:
-        rows = {f"{name}, times the floor": f"{total(usages) / floor(workload):.2f}"}
-    return {"rows": rows}
+        usages = replay(runs, getattr(bills_of_peers, f"replayed_{contender}"), best)
+    if runs.has_many_tools:
+        return dict(zip(("tokens a run, already cached", "tokens a run, from cold"), per_run(usages), strict=True))
+    return {"million tokens": total(usages) / 1e6} if runs.is_long else {"times the floor": total(usages) / floor(runs)}

@@ -130,24 +130,26 @@ def on_lambda(options):
 def _replayed(workload, columns, count):
     def measure(column):
         contender, best = columns[column]
-        return trial("bills_replayed.figures", name=workload, contender=contender, best=best, count=count)["rows"]
+        return trial("bills_replayed.figures", workload=workload, contender=contender, best=best, count=count)
 
     results = untimed(measure, columns)
-    for label in next(filter(None, results.values()), [workload]):
-        yield Row(
-            "Billed input on replayed runs", label, {name: rows and rows[label] for name, rows in results.items()}
-        )
+    for unit in next(filter(None, results.values()), ["failed"]):
+        if unit != "peak_mb":
+            form = ",.0f" if unit.startswith("tokens") else ".2f"
+            cells = {column: figures and format(figures[unit], form) for column, figures in results.items()}
+            yield Row("Billed input on replayed runs", f"{workload}, {unit}", cells)
 
 
 def bills(options):
     """Billed input on recorded runs and on made-up conversations, and a long chat against sending everything."""
     conversations = trial("bills.names")["names"][: 1 if options.quick else None]
-    columns = {CONTENDERS["ours"]: ("ours", False)} if "ours" in options.only else {}
+    columns = {CONTENDERS["ours"]: ("ours", True)} if "ours" in options.only else {}
     for name in filter(FRAMEWORKS.__contains__, options.only):
         columns |= {CONTENDERS[name]: (name, False), f"{CONTENDERS[name]}, at its best": (name, True)}
 
     for workload in trial("bills_replayed.names")["names"]:
-        yield from _replayed(workload, columns, 3 if options.quick else None)
+        unsearched = {"Ours, with no tool search": ("ours", False)} if "ours" in options.only else {}
+        yield from _replayed(workload, columns | unsearched, 3 if options.quick else None)
 
     def measure(column):
         contender, caching = columns[column]
