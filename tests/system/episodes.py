@@ -11,6 +11,7 @@ from botocore.exceptions import ClientError
 
 from converse_loop import ConverseLoopError
 from converse_loop.batch import run_batch
+from converse_loop.errors import LimitExceeded, SessionBusy, UsageError
 
 from . import oracles, ways
 from .services import Services
@@ -20,6 +21,8 @@ from .world import OWNER, SECRET, Injected, World
 _SESSION = "chat"
 _RARE = {"mcp": 0.15}  # A server takes long to start.
 _PATIENCE = 60
+_REFUSALS = (UsageError, SessionBusy, LimitExceeded, ways.Left)
+_FAILURES = (ConverseLoopError, ClientError, Injected, ways.Refused)
 _HEARD = ("end_turn", "approval", "waiting", "queued")
 
 
@@ -64,14 +67,17 @@ class Episode:
         return None if process.is_dead else reply
 
     def expecting_failure(self, work, process):
+        world, outages = self.world, self.world.counts["outages"]
         try:
             return work(process)
-        except (ConverseLoopError, ClientError, Injected, ways.Left, ways.Refused) as error:
-            self.world.saw("an error", str(error))
-            self.world.tell("  ->", repr(error)[:160])
         except Exception as error:
-            if type(error).__name__ != "HandlerError" and not process.is_dead:
-                self.world.violate("crash", traceback.format_exc())
+            world.saw("an error", str(error))
+            world.tell("  ->", repr(error)[:160])
+            is_refusal = isinstance(error, _REFUSALS) or getattr(error, "status", None) in (400, 404, 409)
+            has_cause = self.was_disturbed or world.counts["outages"] > outages
+            is_ours = isinstance(error, _FAILURES) or type(error).__name__ == "HandlerError"
+            if not (is_refusal or process.is_dead or (has_cause and is_ours)):
+                world.violate("crash", traceback.format_exc())
         return None
 
     def meanwhile(self, work):
