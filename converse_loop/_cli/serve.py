@@ -1,4 +1,4 @@
-"""`converse-loop serve`: the web app, on loopback, for whoever sits at this machine."""
+"""`converse-loop serve`: the web app and its page, on loopback, for whoever sits at this machine."""
 
 import socket
 from argparse import Namespace

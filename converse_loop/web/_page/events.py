@@ -1,5 +1,6 @@
 """A run in the page's events: text as HTML, and calls in words."""
 
+import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,6 +10,8 @@ from .wording import call_entry
 
 _GROWTH = 1.06
 """A reply is rendered again when it has grown by this factor, so the work is in proportion to its length."""
+_REST = 10
+"""And only after this many times as long as its last rendering took, since some texts are slow, and others wait."""
 
 
 class PageEvents(OwnEvents):
@@ -17,7 +20,7 @@ class PageEvents(OwnEvents):
     def __init__(self, decided: Mapping[str, str]) -> None:
         """`decided` has the outcomes of the calls that an earlier try at this request has run."""
         self._decided = decided
-        self._text, self._rendered = "", 0
+        self._text, self._rendered, self._not_before = "", 0, 0.0
 
     def start(self) -> str:
         return super().event({"type": "decided", "outcomes": self._decided})
@@ -26,7 +29,8 @@ class PageEvents(OwnEvents):
         match event["type"]:
             case "text_delta":
                 self._text += event["text"]
-                return self._draft() if len(self._text) >= self._rendered * _GROWTH else super().event(event)
+                is_due = len(self._text) >= self._rendered * _GROWTH and time.monotonic() >= self._not_before
+                return self._draft() if is_due or not self._rendered else super().event(event)
             case "turn_end":
                 self._text = event["text"]
                 return (self._draft() if self._text else "") + self._end_draft("turn_end")
@@ -43,9 +47,11 @@ class PageEvents(OwnEvents):
         return super().event({"type": "result", "stop_reason": reply["stop_reason"]})
 
     def _draft(self) -> str:
-        self._rendered = len(self._text)
+        began = time.thread_time()
+        html, self._rendered = to_html(self._text), len(self._text)
+        self._not_before = time.monotonic() + _REST * (time.thread_time() - began)
         space = " " if self._text[-1:].isspace() else ""  # Rendering drops it, and the next word needs it.
-        return super().event({"type": "draft", "html": to_html(self._text), "tail": space})
+        return super().event({"type": "draft", "html": html, "tail": space})
 
     def _end_draft(self, why: str) -> str:
         self._text, self._rendered = "", 0

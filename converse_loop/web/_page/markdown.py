@@ -35,7 +35,7 @@ class _Markdown(MarkdownIt):
         return url.lower().startswith(("https://", "http://", "mailto:"))
 
 
-_MARKDOWN = _Markdown("js-default", {"html": False, "breaks": True}, renderer_cls=_Renderer)
+_MARKDOWN = _Markdown("js-default", {"html": False, "breaks": True, "maxNesting": 20}, renderer_cls=_Renderer)
 
 
 def to_html(text: str) -> str:

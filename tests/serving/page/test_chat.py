@@ -1,5 +1,8 @@
 """Chatting, in a real browser."""
 
+import re
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -366,3 +369,31 @@ def test_a_mounted_page_with_no_sign_in_keeps_its_chats_in_the_browser(memory, b
         assert later.button("Sign out") is None
     finally:
         site.stop()
+
+
+def test_the_command_serves_the_page(browser):
+    command = [sys.executable, "-m", "converse_loop", "serve", "--offline", "--port", "0"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            url = next(found[0] for line in server.stderr if (found := re.search(r"http://[\d.]+:\d+", line)))
+            tab = Tab(browser, url)
+            tab.say("What time is it?")
+            tab.wait_until_answered()
+            assert (tab.texts(".call"), bool(tab.button("Approvals"))) == (["Get current datetime Done"], True)
+        finally:
+            server.kill()
+
+
+def test_an_answer_goes_on_once_a_killed_servers_lease_has_run_out(site, visit, memory, clock):
+    site.bedrock.script(ENDLESS, "The end.")
+    ann = visit("ann")
+    ann.say("A story")
+    ann.see("Once upon")
+    with pytest.MonkeyPatch.context() as killed:  # Nothing more is stored, and the lease is not released.
+        killed.setattr(memory, "write", lambda *arguments, **options: None)
+        site.stop()
+    site.start()
+    ann.until(lambda: ann.texts() == ["A story"] and ann.texts(".working"))
+    clock.advance(3600)
+    ann.wait_until_answered()
+    assert ann.texts() == ["A story", "The end."]
