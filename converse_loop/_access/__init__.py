@@ -1,0 +1,58 @@
+"""All that the ways in know of a loop's insides: how to start a run, a session's summary, and a loop's traits."""
+
+from .._bedrock.recovery.failures import Fault, advise, fault_of
+from .._loop import complete, start
+from .._run.history import StoredHistory
+from .._run.model import ModelTurn
+from .._run.rows import Demand, FirstCalls
+from .._run.run import Run
+from .._run.setup import Approver
+from .._run.threads import spawn
+from ..sessions._lease import holding
+from ..sessions._store import ANONYMOUS, erase
+from .asking import LoopTraits, is_written_call, settings, system_text, traits
+from .changing import declared_tools, rerouted, stubbed, with_tools
+from .reading import RunSummary, SessionSummary, claim, has_heard, history, open_database, run_summary, summary
+from .starting import check_arguments, check_parts, connect, first_calls, private_logs, require_prices, start_row
+
+__all__ = [
+    "ANONYMOUS",
+    "Approver",
+    "Demand",
+    "Fault",
+    "FirstCalls",
+    "LoopTraits",
+    "ModelTurn",
+    "Run",
+    "RunSummary",
+    "SessionSummary",
+    "StoredHistory",
+    "advise",
+    "check_arguments",
+    "check_parts",
+    "claim",
+    "complete",
+    "connect",
+    "declared_tools",
+    "erase",
+    "fault_of",
+    "first_calls",
+    "has_heard",
+    "history",
+    "holding",
+    "is_written_call",
+    "open_database",
+    "private_logs",
+    "require_prices",
+    "rerouted",
+    "run_summary",
+    "settings",
+    "spawn",
+    "start",
+    "start_row",
+    "stubbed",
+    "summary",
+    "system_text",
+    "traits",
+    "with_tools",
+]

@@ -1,0 +1,65 @@
+"""Checking and starting a run."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from .._bedrock import target
+from .._loop import Loop, setup_of, start
+from .._messages.media import Content, to_messages
+from .._options import RunOptions
+from .._run.arguments import RunArguments
+from .._run.model import ModelTurn
+from .._run.rows import Admission, AdmissionGate, FirstCalls
+from .._run.run import BatchRow, Run
+from .._tools import results
+
+
+def check_arguments(input: Content | None, options: RunOptions) -> None:
+    """Raise the UsageError that `start` would for a bad value, before a loop has been chosen."""
+    RunArguments(input, **options)
+
+
+def check_parts(loop: Loop[Any], prompt: Content | None) -> None:
+    """Raise the UsageError that a run with a session would for a malformed part. This blocks."""
+    if not isinstance(prompt, str | None):
+        target.Target(setup_of(loop).routes[0]).check(to_messages(prompt))
+
+
+def require_prices(loop: Loop[Any], *, has_budget: bool) -> None:
+    """Raise if a cost budget cannot be kept: the loop's own or, with `has_budget`, the caller's."""
+    if has_budget or setup_of(loop).limits.cost_budget is not None:
+        setup_of(loop).require_prices()
+
+
+def connect(loop: Loop[Any]) -> None:
+    """Make the loop's clients ahead of its first run. This blocks."""
+    target.connect(setup_of(loop).routes)
+
+
+@contextmanager
+def private_logs() -> Iterator[None]:
+    """Keep what callers wrote out of the log, for the runs that begin within."""
+    token = results.private_logs.set(True)
+    try:
+        yield
+    finally:
+        results.private_logs.reset(token)
+
+
+def start_row(
+    loop: Loop[Any],
+    input: Content | None,
+    options: RunOptions,
+    columns: Mapping[str, Any],
+    admission: Admission | None = None,
+    first_turn: ModelTurn | None = None,
+) -> Run:
+    """A batch's row, as a run that has not begun. `first_turn` is its first reply, if a job has given it."""
+    gate = AdmissionGate(admission) if admission else None
+    return start(loop, input, options, row=BatchRow(columns, gate, first_turn))
+
+
+def first_calls(loop: Loop[Any]) -> FirstCalls:
+    """This makes the loop's client, which blocks."""
+    return FirstCalls(setup_of(loop).routes[0])
