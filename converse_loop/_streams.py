@@ -13,7 +13,7 @@ from .events import Event
 T = TypeVar("T")
 
 
-class _Stream(Generic[T]):
+class _RunStream(Generic[T]):
     def __init__(self, run: Run) -> None:
         self._run, self._is_open = run, False
 
@@ -27,7 +27,7 @@ class _Stream(Generic[T]):
             error.__dict__.setdefault("result", self.result)
 
 
-class Stream(_Stream[T]):
+class Stream(_RunStream[T]):
     """A run's events. Leaving the `with` block early stops the run, once any side effect under way has finished."""
 
     def __init__(self, run: Run) -> None:
@@ -61,7 +61,7 @@ class Stream(_Stream[T]):
         self._attach_result(error)
 
 
-class AsyncStream(_Stream[T]):
+class AsyncStream(_RunStream[T]):
     """`Stream`, for async code."""
 
     def __init__(self, run: Run) -> None:

@@ -18,7 +18,7 @@ from .request.file_sizes import check_document_sizes
 from .request.limits import File, within_limits
 from .request.parts import without
 from .request.prefill import Prefill, emulate_prefill
-from .request.repair import Transcript
+from .request.repair import RepairedHistory
 from .request.template import Offer, Question, Template
 from .request.view import WHOLE, View
 from .wire.client import Connection
@@ -128,13 +128,13 @@ class Target:
         self._thinking, self._more_room = True, False
         is_compiled = time.time() - route.compiled_at.get(self.model, 0) < _SECONDS_KNOWN_COMPILED
         self._native = is_compiled or seconds_left is None or seconds_left >= _SECONDS_FOR_NATIVE_OUTPUT
-        self._latest: tuple[Template, View, Transcript] | None = None
+        self._latest: tuple[Template, View, RepairedHistory] | None = None
 
     def check(self, messages: list[Message]) -> None:
         """Raise a UsageError for parts that cannot be sent, before they are stored and can fail every later turn."""
         from botocore.exceptions import ParamValidationError
 
-        transcript = Transcript(self.family, WHOLE, frozenset(), None)
+        transcript = RepairedHistory(self.family, WHOLE, frozenset(), None)
         try:
             transcript.read(messages)
             self.connection.validate(transcript.messages)
@@ -210,12 +210,12 @@ class Target:
         template = Template(self.model, plan.family, options, offer, more_room=plan.more_room)
         return self.route.templates.setdefault(key, template)
 
-    def _transcript(self, template: Template, view: View) -> Transcript:
+    def _transcript(self, template: Template, view: View) -> RepairedHistory:
         if not self._latest or self._latest[:2] != (template, view):
             family = template.family
             if template.thinks and family_of(self.base_model) is UNKNOWN_FAMILY:
                 family = family._replace(reasoning="signed")
-            self._latest = (template, view, Transcript(family, view, template.tool_names, template.recall))
+            self._latest = (template, view, RepairedHistory(family, view, template.tool_names, template.recall))
         return self._latest[2]
 
     def keep(self, request: ModelRequest) -> None:

@@ -7,13 +7,13 @@ from .._messages.parts import Part, parts_of, reply_end, stopped_by
 from ..errors import StaleApproval, UsageError
 from . import deciding, history
 from .calls import OpenReply
-from .opening import Request, begin_deciding, not_waiting, regenerate
+from .opening import RunRequest, begin_deciding, not_waiting, regenerate
 from .progress import Prepared, add_prepared, leave_reply
 from .rules import Asks, Rules
 from .state import RunState, State, with_calls, with_run, with_use_tool
 
 
-def adopt(state: State, request: Request, rules: Rules, *, may_be_empty: bool = False) -> State:
+def adopt(state: State, request: RunRequest, rules: Rules, *, may_be_empty: bool = False) -> State:
     """Take a bare history as the conversation.
 
     If its last reply may have been paused for approval, that reply is left open, without what follows it. Its calls
@@ -35,12 +35,12 @@ def adopt(state: State, request: Request, rules: Rules, *, may_be_empty: bool = 
     return history.with_deeds(state, rules)
 
 
-def as_given(state: State, request: Request) -> State:
+def as_given(state: State, request: RunRequest) -> State:
     """The bare history, with no reply open."""
     return state._replace(messages=request.prompt, reply=None, run=RunState(began_at=len(request.prompt)), deeds=())
 
 
-def with_pause(state: State, request: Request, prepared: Mapping[int, Prepared], rules: Rules) -> State:
+def with_pause(state: State, request: RunRequest, prepared: Mapping[int, Prepared], rules: Rules) -> State:
     """An unanswered call in a bare history may have run already, so its reply stays open only if it had paused.
 
     Otherwise the request's repair tells the model that its outcome is unknown.
@@ -49,7 +49,7 @@ def with_pause(state: State, request: Request, prepared: Mapping[int, Prepared],
     return state if state.pending else as_given(state, request)
 
 
-def open_history(state: State, request: Request, rules: Rules) -> State:
+def open_history(state: State, request: RunRequest, rules: Rules) -> State:
     if prompt := request.prompt[len(state.messages) :]:
         state = leave_reply(with_run(state, withdrawn=tuple(state.pending), reply_at=None), NEW_MESSAGE)
         state = state._replace(messages=[*state.messages, *prompt], deeds=())
@@ -76,7 +76,7 @@ def tie_ids_to_inputs(state: State) -> State:
     )
 
 
-def _decide_bare(state: State, request: Request) -> State:
+def _decide_bare(state: State, request: RunRequest) -> State:
     waiting = {call.id for call in state.pending}
     for call_id in request.decisions:
         if call_id not in waiting:

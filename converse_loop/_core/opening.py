@@ -33,7 +33,7 @@ class GivenResult(NamedTuple):
     """Of what was sent, by which a repeat of it is known."""
 
 
-class Request(NamedTuple):
+class RunRequest(NamedTuple):
     prompt: list[Message] = NO_MESSAGES
     decisions: Mapping[str, Decision] = {}
     results: Mapping[str, GivenResult] = {}
@@ -91,7 +91,9 @@ class Opening(NamedTuple):
     """Those of the request's that were new."""
 
 
-def open_session(state: State, request: Request, past: Past, rules: Rules, queued: Sequence[Request] = ()) -> Opening:
+def open_session(
+    state: State, request: RunRequest, past: Past, rules: Rules, queued: Sequence[RunRequest] = ()
+) -> Opening:
     """The `queued` prompts came before this request, so a new prompt is heard after them."""
     if not state.messages and (request.must_exist or request.regenerate or not request.prompt):
         raise NoSuchSession("There is no such session to resume. Start it with a prompt.")
@@ -111,20 +113,20 @@ def open_session(state: State, request: Request, past: Past, rules: Rules, queue
     return opening._replace(state=with_run(state, outcome=None))
 
 
-def _answering(state: State, request: Request) -> State:
+def _answering(state: State, request: RunRequest) -> State:
     if request.metadata is not None:
         state = state._replace(metadata=request.metadata)
     return with_run(state, requests={request.key: request.fingerprint, **state.run.requests}) if request.key else state
 
 
-def repeat(state: State, request: Request, earlier: State) -> Opening:
+def repeat(state: State, request: RunRequest, earlier: State) -> Opening:
     """A repeat only ever finishes its run. It begins none, and lifts no limit."""
     assert request.key
     check_same_prompt(request, earlier.run.requests[request.key])
     return Opening(earlier, goes_on=False) if earlier.run.finished else Opening(state)
 
 
-def check_same_prompt(request: Request, fingerprint: str) -> None:
+def check_same_prompt(request: RunRequest, fingerprint: str) -> None:
     if request.prompt and fingerprint != request.fingerprint:
         raise RequestConflict("This request_id was already used with another prompt. Give each its own.")
 
@@ -143,7 +145,7 @@ def check_prompt(prompt: list[Message]) -> None:
                 )
 
 
-def _new_prompt(state: State, request: Request, queued: Sequence[Request]) -> Opening:
+def _new_prompt(state: State, request: RunRequest, queued: Sequence[RunRequest]) -> Opening:
     """Whatever waited for approval is withdrawn."""
     state, ended = _follow(state, request.now, NEW_MESSAGE)
     if ended.run.shown or ended.run.outcome == "stopped":  # The user is answering what they saw.
@@ -155,7 +157,7 @@ def _new_prompt(state: State, request: Request, queued: Sequence[Request]) -> Op
     return Opening(state._replace(messages=[*state.messages, *request.prompt]), ended=ended)
 
 
-def hear(state: State, request: Request) -> State:
+def hear(state: State, request: RunRequest) -> State:
     """Add a queued prompt to the run, between two replies. It gets limits of its own on turns and calls."""
     state = repeats.after_prompt(_answering(state, request), was_queued=True)
     return with_run(state._replace(messages=[*state.messages, *request.prompt]), turns=0, calls=0, answer=None)
@@ -186,7 +188,7 @@ def begin_run(state: State, now: float, *, is_new: bool = False) -> State:
     return state._replace(run=run)
 
 
-def _resume(state: State, request: Request) -> Opening:
+def _resume(state: State, request: RunRequest) -> Opening:
     """Go on with no new input: a new run after a cut reply, and the same one, counted afresh, after a limit."""
     run = state.run
     if run.finished and run.outcome in _AT_REST:
@@ -238,7 +240,7 @@ def _given_up(call: Call) -> Call:
 # Decisions and results.
 
 
-def _decide_stored(state: State, request: Request, past: Past) -> Opening:
+def _decide_stored(state: State, request: RunRequest, past: Past) -> Opening:
     new = new_verdicts(state, request, past)
     if not new.verdicts:
         return repeat_verdicts(state, past.same_verdicts)
@@ -252,7 +254,7 @@ def _decide_stored(state: State, request: Request, past: Past) -> Opening:
     return Opening(decided, ended=ended, verdicts=new.verdicts)
 
 
-def new_verdicts(state: State, request: Request, past: Past) -> Request:
+def new_verdicts(state: State, request: RunRequest, past: Past) -> RunRequest:
     """The request without its repeats. This raises unless each of the others is for a call that waits for it."""
     pending, answerable = {call.id for call in state.pending}, deciding.answerable(state)
     new = request._replace(
@@ -277,7 +279,7 @@ def new_verdicts(state: State, request: Request, past: Past) -> Request:
     return new
 
 
-def check_may_answer(request: Request, call: Call) -> None:
+def check_may_answer(request: RunRequest, call: Call) -> None:
     if request.by_user and not (call.deferral and call.deferral.ask_user):
         raise NotAQuestion(f"The call {call.id!r} asked the user nothing, so its result is not the user's to give.")
 
@@ -300,7 +302,7 @@ def begin_deciding(state: State, now: float) -> State:
     return leave_reply(begin_run(state, now))
 
 
-def join(state: State, request: Request, key: str) -> State:
+def join(state: State, request: RunRequest, key: str) -> State:
     """Add decisions and results to the run, which a repeat of them then finds under `key`."""
     results = {call_id: given.ending for call_id, given in request.results.items()}
     return deciding.apply(with_run(state, requests={**state.run.requests, key: ""}), request.decisions, results)
@@ -321,7 +323,7 @@ def has_result(call_id: str) -> StaleApproval:
 # Regenerating.
 
 
-def regenerate(state: State, request: Request, rules: Rules) -> Opening:
+def regenerate(state: State, request: RunRequest, rules: Rules) -> Opening:
     """Ask again from a prompt or, if something that stands followed it, from the last result.
 
     With a prompt in the request, the old one is taken back too.

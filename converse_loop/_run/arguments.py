@@ -80,7 +80,7 @@ class RunArguments:
             key: given.context for key, given in approvals if isinstance(given, Approve) and given.context is not None
         }
 
-    def for_core(self) -> opening.Request:
+    def for_core(self) -> opening.RunRequest:
         """This may read files."""
         prompt = to_messages(self.input)
         claims = self.approver and self.approver.claims
@@ -96,7 +96,7 @@ class RunArguments:
             said = {call_id: _as_said(decision) for call_id, decision in decisions.items()}
             key = digest(self.request_id, "regenerate" if self.regenerate else said or None)
         metadata = None if self.metadata is None else plain(self.metadata)
-        return opening.Request(
+        return opening.RunRequest(
             prompt,
             decisions,
             regenerate=int(self.regenerate or 0),

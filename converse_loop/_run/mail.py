@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 
 from .._core import opening
-from .._core.opening import Request
+from .._core.opening import RunRequest
 from .._core.state import State
 from .._messages.parts import is_prompt, log
 from ..errors import SessionBusy, UsageError
@@ -69,17 +69,17 @@ class Mail:
         self._notes.discard(taken)
         return has_news
 
-    def _take_result(self, request: Request) -> None:
+    def _take_result(self, request: RunRequest) -> None:
         if self._is_new(request):
             self._keeper.records.keep_verdicts(request.verdicts, request.verdicts_key)
             self._keeper.state = opening.join(self._keeper.state, request, request.verdicts_key)
 
-    def next_request(self) -> Request | None:
+    def next_request(self) -> RunRequest | None:
         """After the run has finished and let go: what came too late for it, and should begin a run now."""
         state, notes = self._keeper.state, self._notes.read()
         self._notes.discard([note for note in notes if note.request is None and note.at <= state.run.stopped_at])
         if _stop_among(notes, state):
-            return Request(now=time.time())  # Opening the session applies the stop.
+            return RunRequest(now=time.time())  # Opening the session applies the stop.
         for note in notes:
             request = note.request
             if request and note.at > state.run.stopped_at and (request.results or not state.queue):
@@ -88,7 +88,7 @@ class Mail:
                 self._notes.discard([note])
         return None
 
-    def _is_new(self, request: Request) -> bool:
+    def _is_new(self, request: RunRequest) -> bool:
         state = self._keeper.state
         past = self._keeper.records.past(state, request)
         try:

@@ -5,7 +5,7 @@ from typing import Any
 
 from .._core import bare, deciding, opening
 from .._core.calls import Call, Ending
-from .._core.opening import GivenResult, Request
+from .._core.opening import GivenResult, RunRequest
 from .._core.state import RunState, State
 from .._messages.json import digest
 from .._messages.parts import parts_of
@@ -30,7 +30,7 @@ class Opener:
         self._runner, self._mail, self._records = runner, mail, keeper.records
         self._sent: Mapping[str, Any] = {}
 
-    def open_session(self, request: Request, results: Mapping[str, Any], *, may_queue: bool) -> bool:
+    def open_session(self, request: RunRequest, results: Mapping[str, Any], *, may_queue: bool) -> bool:
         """This blocks. `results` are as the caller sent them, since their hooks depend on their calls."""
         self._sent, may_queue = results, may_queue and bool(request.prompt) and not request.regenerate
         if any("text" not in part for message in request.prompt for part in parts_of(message)):
@@ -50,11 +50,11 @@ class Opener:
                 return self._queued()
         return self._open_held(request, may_queue=may_queue)
 
-    def _take(self, request: Request) -> None:
+    def _take(self, request: RunRequest) -> None:
         if stored := self._records.take(self._scheduler.left(), whole=bool(request.regenerate)):
             self._keeper.state = recovered(stored, self._records)
 
-    def _open_held(self, request: Request, *, may_queue: bool) -> bool:
+    def _open_held(self, request: RunRequest, *, may_queue: bool) -> bool:
         keeper, records = self._keeper, self._records
         notes = self._mail.open(request.now) if self._mail else []
         state = keeper.state
@@ -65,7 +65,7 @@ class Opener:
             self._post_prompt(request, is_behind_decision=True)
             if state.run.finished or state.pending:
                 return self._queued()
-            request = Request(now=request.now)  # The calls that were approved run first.
+            request = RunRequest(now=request.now)  # The calls that were approved run first.
         ahead = self._prompts_ahead(notes, request) if request.prompt else []
         opened = opening.open_session(state, request, past, self._setup.rules, ahead)
         if opened.goes_on:
@@ -76,7 +76,7 @@ class Opener:
         keeper.state = opened.state
         return opened.goes_on
 
-    def _prompts_ahead(self, notes: list[Note], request: Request) -> list[Request]:
+    def _prompts_ahead(self, notes: list[Note], request: RunRequest) -> list[RunRequest]:
         """Those that were queued before this one, for a holder that was killed or stopped."""
         ahead = []
         for note in notes:
@@ -88,7 +88,7 @@ class Opener:
 
     # While another run holds the session.
 
-    def _leave_for_holder(self, request: Request) -> bool:
+    def _leave_for_holder(self, request: RunRequest) -> bool:
         """Post the request, unless it is a repeat. Then the keeper gets the earlier result, and this gives False."""
         records = self._records
         stored = records.load()
@@ -114,7 +114,7 @@ class Opener:
         if not (new or unseen):
             return self._repeated(opening.repeat_verdicts(state, past.same_verdicts))
         for call_id, given in {**new, **unseen}.items():
-            standing = records.notes.post(Note(request.now, Request(results={call_id: given}))).request
+            standing = records.notes.post(Note(request.now, RunRequest(results={call_id: given}))).request
             if standing and standing.results[call_id].fingerprint != given.fingerprint:
                 raise opening.has_result(call_id)
         return True
@@ -125,7 +125,7 @@ class Opener:
         self._keeper.state = opened.state
         return False
 
-    def _post_prompt(self, request: Request, *, is_behind_decision: bool) -> None:
+    def _post_prompt(self, request: RunRequest, *, is_behind_decision: bool) -> None:
         if standing := self._records.notes.post(Note(request.now, request, is_behind_decision)).request:
             opening.check_same_prompt(request, standing.fingerprint)
 
@@ -136,7 +136,7 @@ class Opener:
 
     # What the request holds for calls.
 
-    def _with_results(self, request: Request, state: State) -> Request:
+    def _with_results(self, request: RunRequest, state: State) -> RunRequest:
         if not self._sent:
             return request
         calls = deciding.answerable(state)
@@ -154,7 +154,7 @@ class Opener:
         content = block_on(hooks.after_tool(call, content)) if call.id else redacted(content, None)
         return GivenResult(Ending(outcome, content), fingerprint)
 
-    def _check_edits(self, state: State, request: Request) -> Steps[None]:
+    def _check_edits(self, state: State, request: RunRequest) -> Steps[None]:
         for call in state.pending if request.decisions else ():
             if (decision := request.decisions.get(call.id)) and decision.input is not None:
                 yield from self._runner.hooks.of(call).check_edit(call, decision)
@@ -165,7 +165,7 @@ class Opener:
 
     # With no session.
 
-    def open_history(self, request: Request) -> Steps[bool]:
+    def open_history(self, request: RunRequest) -> Steps[bool]:
         keeper, setup = self._keeper, self._setup
         if child := setup.child_that_asks:
             raise UsageError(

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from .._aws.clients import code_of
 from .._core import bare, opening, transitions
-from .._core.opening import Request
+from .._core.opening import RunRequest
 from .._core.report import as_running, result_of
 from .._core.state import State
 from .._messages.media import to_messages
@@ -108,7 +108,7 @@ class Run:
         request = yield from self.scheduler.finish(self._request, blocks=blocks)
         return (yield from self._serve(request, span, is_callers=True))
 
-    def _request(self) -> Request:
+    def _request(self) -> RunRequest:
         request = self._given.for_core()
         return request._replace(prompt=screened_prompt(request.prompt, self._setup, self._around))
 
@@ -140,7 +140,7 @@ class Run:
                 error.__dict__["result"] = self.result
             raise
 
-    def _serve(self, request: Request, span: Span, *, is_callers: bool) -> Steps[Mail | None]:
+    def _serve(self, request: RunRequest, span: Span, *, is_callers: bool) -> Steps[Mail | None]:
         """This gives the session's mail, if its run has finished and more may have come for it."""
         keeper, scheduler, is_stored = self._keeper, self.scheduler, self._keeper.records.is_stored
         box = Mail(keeper, keeper.records.notes) if is_stored and not self._row else None
@@ -169,7 +169,7 @@ class Run:
         yield from keeper.report()
         return box if is_current and keeper.state.run.finished else None
 
-    def _open_session(self, opener: Opener, request: Request, *, is_callers: bool) -> None:
+    def _open_session(self, opener: Opener, request: RunRequest, *, is_callers: bool) -> None:
         results = (self._given.results or {}) if is_callers else {}
         may_queue = request.is_queued or self._given.if_busy == "queue"
         self._is_open = opener.open_session(request, results, may_queue=may_queue)

@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from typing import Any
 
 from ..errors import ConverseLoopError, ToolError, UsageError
-from ._connection import Connection
+from ._connection import ServerConnection
 from ._tools import ServerTools, ToolPolicy
 from ._transport import Headers, check_headers, transport_for
 
@@ -51,15 +51,15 @@ def mcp_tools(
     if headers and not callable(headers):
         check_headers(headers)
     policy = ToolPolicy(trust_hints, approval, repeatable, prefix, list_ttl)
-    return MCPTools(lambda: Connection(lambda: transport_for(server, env, headers, timeout), timeout), policy)
+    return MCPTools(lambda: ServerConnection(lambda: transport_for(server, env, headers, timeout), timeout), policy)
 
 
 class MCPTools:
     """What `mcp_tools` gives. Entering it connects, and gives the list of tools."""
 
-    def __init__(self, connect: Callable[[], Connection], policy: ToolPolicy) -> None:
+    def __init__(self, connect: Callable[[], ServerConnection], policy: ToolPolicy) -> None:
         self._connect, self._policy = connect, policy
-        self._connection: Connection | None = None
+        self._connection: ServerConnection | None = None
 
     def open(self) -> ServerTools:
         """Connect with no `with` block, until `close` or the end of the process."""
@@ -95,13 +95,13 @@ class MCPTools:
         if connection:
             await asyncio.wrap_future(connection.close())
 
-    def _start(self) -> Connection:
+    def _start(self) -> ServerConnection:
         if self._connection:
             raise UsageError("This MCP connection is open already. Call mcp_tools(...) again for another.")
         self._connection = self._connect()
         return self._connection
 
-    def _tools(self, connection: Connection, listing: Future[list[Any]]) -> ServerTools:
+    def _tools(self, connection: ServerConnection, listing: Future[list[Any]]) -> ServerTools:
         try:
             return ServerTools(connection, listing.result(), self._policy)
         except ToolError as error:  # Its cause may quote the address, which is kept only from the model.

@@ -22,7 +22,7 @@ BACK_OFF = (0.0, 0.5, 1.0, 2.0, 4.0, 8.0, 15.0, 30.0)
 _ENDED = "the connection to the MCP server has ended."
 
 
-class Connection:
+class ServerConnection:
     """It has an event loop of its own. The methods that give a Future, and `close`, are for any thread."""
 
     def __init__(self, transport: Callable[[], Any], timeout: float) -> None:

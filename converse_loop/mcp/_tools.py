@@ -13,7 +13,7 @@ from .. import tool
 from .._messages.json import digest
 from .._messages.parts import log
 from ..errors import ToolDefinitionError, ToolError
-from ._connection import Connection
+from ._connection import ServerConnection
 from ._results import value_of
 
 PATIENCE = 5.0
@@ -33,7 +33,7 @@ class ToolPolicy(NamedTuple):
 class ServerTools(list[Callable[..., Any]]):
     """A list of tools. A loop that is given this very list has the server's current tools in each run."""
 
-    def __init__(self, connection: Connection, listed: list[Any], policy: ToolPolicy) -> None:
+    def __init__(self, connection: ServerConnection, listed: list[Any], policy: ToolPolicy) -> None:
         self._connection, self._policy = connection, policy
         self._names: dict[str, str] = {}
         """By the server's name. A name is never given to another tool, for which an approval was not meant."""

@@ -16,13 +16,13 @@ _RECORD = "notes"
 _RENEWAL_SECONDS = 60
 
 
-class _Note(NamedTuple):
+class _Envelope(NamedTuple):
     value: bytes
     conversation: str | None
     """The nonce of the conversation that the note is for, or None if nothing of it was stored yet."""
 
 
-_Notes: TypeAlias = dict[str, _Note]
+_Notes: TypeAlias = dict[str, _Envelope]
 
 
 class Inbox:
@@ -36,7 +36,7 @@ class Inbox:
         conversation = self._conversation()
 
         def add(notes: _Notes) -> _Notes:
-            notes.setdefault(name, _Note(value, conversation))
+            notes.setdefault(name, _Envelope(value, conversation))
             return notes
 
         self._change(add)
@@ -89,4 +89,4 @@ def _unpack(record: bytes | None) -> tuple[float, _Notes]:
     if record is None:
         return 0, {}
     stored = decode(record)
-    return stored["written"], {name: _Note(*note) for name, note in stored["notes"].items()}
+    return stored["written"], {name: _Envelope(*note) for name, note in stored["notes"].items()}

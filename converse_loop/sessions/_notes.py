@@ -3,7 +3,7 @@
 import os
 from typing import NamedTuple
 
-from .._core.opening import GivenResult, Request
+from .._core.opening import GivenResult, RunRequest
 from ._fields import VERSION, Json, read_ending, write_ending
 from ._format import encode, read_head
 from ._inbox import Inbox
@@ -11,7 +11,7 @@ from ._inbox import Inbox
 
 class Note(NamedTuple):
     at: float
-    request: Request | None = None
+    request: RunRequest | None = None
     """A prompt, or one result. None is a stop."""
     is_behind_decision: bool = False
 
@@ -43,7 +43,7 @@ class Notes:
             self._inbox.discard(note.name for note in notes)
 
 
-def with_key(request: Request) -> Request:
+def with_key(request: RunRequest) -> RunRequest:
     """A queued prompt is heard once because its key is stored with the run that hears it, so it needs one."""
     return request if request.key else request._replace(key=os.urandom(16).hex())
 
@@ -67,7 +67,7 @@ def _read(record: Json) -> Note:
     request = None
     if stored := record["request"]:
         results = stored["results"].items()
-        request = Request(
+        request = RunRequest(
             prompt=stored["prompt"],
             results={call_id: GivenResult(read_ending(ending), mark) for call_id, (ending, mark) in results},
             key=stored["key"],

@@ -4,7 +4,7 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from .._core.opening import Opening, Past, Request
+from .._core.opening import Opening, Past, RunRequest
 from .._core.state import UNREAD, State
 from .._messages.parts import Message
 from . import _fields, _format, _migration
@@ -104,7 +104,7 @@ class Records:
         record = self._record(STATE)
         return None if record is None else _format.read_head(record).get("metadata", {})
 
-    def past(self, state: State, request: Request) -> Past:
+    def past(self, state: State, request: RunRequest) -> Past:
         if request.key and (same := self._run_of(request.key, state)):
             return Past(same_request=same)
         verdicts, same = {}, None
@@ -165,7 +165,7 @@ class Records:
 
     # Writing.
 
-    def keep_opening(self, opening: Opening, request: Request) -> None:
+    def keep_opening(self, opening: Opening, request: RunRequest) -> None:
         """Store with the next save what repeats will be answered from."""
         if self._store is None:
             return

@@ -11,7 +11,7 @@ _SECONDS = {"5m": 300, "1h": 3600}
 
 
 @dataclass
-class _Entry:
+class _CachedPrefix:
     lifetime: int
     used: float
 
@@ -20,7 +20,7 @@ class Cache:
     """Entries expire by `time.time()`, so that a test can move the clock."""
 
     def __init__(self) -> None:
-        self._entries: dict[tuple[str, ...], _Entry] = {}
+        self._entries: dict[tuple[str, ...], _CachedPrefix] = {}
 
     def use(self, prompt: Prompt) -> dict[str, Any]:
         """Read the longest prefix in reach, write one at each point, and return the input side of the usage."""
@@ -33,7 +33,7 @@ class Cache:
             if not point.blocks or (prefix := prompt.prefixes[point.blocks - 1]).tokens < prompt.family.cache_minimum:
                 continue
             if not self._renew(prefix, now):
-                self._entries[prefix.key] = _Entry(_SECONDS[point.ttl], now)
+                self._entries[prefix.key] = _CachedPrefix(_SECONDS[point.ttl], now)
             written[point.ttl] += max(0, prefix.tokens - cached)
             cached = max(cached, prefix.tokens)
         usage: dict[str, Any] = {

@@ -42,13 +42,13 @@ def offline(request: Request) -> Step:
         if _FINAL in names.values():
             return text  # the same placeholders would fare no better a second time
     elif best := _best_fit(prompt, list(tools.values())):
-        return call(best["name"], _Arguments(best, prompt).values())
+        return call(best["name"], _GuessedArguments(best, prompt).values())
     else:
         text = f"No model is answering, and no tool fits this prompt. Tools offered: {', '.join(tools) or 'none'}."
     if native := request.get("outputConfig", {}).get("textFormat"):
         schema = json.loads(native["structure"]["jsonSchema"]["schema"])
-        return dumps(_Arguments({"name": "", "inputSchema": {"json": schema}}, "").values())
-    return [text, call(_FINAL, _Arguments(final, "").values())] if final else text
+        return dumps(_GuessedArguments({"name": "", "inputSchema": {"json": schema}}, "").values())
+    return [text, call(_FINAL, _GuessedArguments(final, "").values())] if final else text
 
 
 def _report(name: str, result: Json) -> str:
@@ -73,7 +73,7 @@ def _best_fit(prompt: str, tools: list[Json]) -> Json | None:
     return max(filter(fit, tools), key=fit, default=None)
 
 
-class _Arguments:
+class _GuessedArguments:
     """A tool's required arguments, taken from the prompt in order and by type, with placeholders for the rest."""
 
     def __init__(self, spec: Json, prompt: str) -> None:

@@ -40,7 +40,7 @@ def record(path: str | os.PathLike[str], client: Any = None) -> Iterator[Any]:
         client = boto3.client("bedrock-runtime", region_name=os.environ.get("AWS_REGION") or None)
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)  # fail now, not after the requests are paid for
-    recorder, finished = _Recorder(client), False
+    recorder, finished = _RecordingClient(client), False
     try:
         yield recorder
         finished = True
@@ -147,7 +147,7 @@ def _readable(value: Any, *, sort_keys: bool = False) -> str:
     return json.dumps(value, indent=2, ensure_ascii=False, sort_keys=sort_keys) + "\n"
 
 
-class _Recorder:
+class _RecordingClient:
     """Stands in for a client. A request that gets no answer at all is not recorded."""
 
     def __init__(self, client: Any) -> None:

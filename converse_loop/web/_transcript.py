@@ -16,7 +16,7 @@ CONTEXT = "[What the user's page shows]"
 """How the part of a prompt starts that the user's page added."""
 
 
-class Prompt(NamedTuple):
+class ShownPrompt(NamedTuple):
     id: str
     position: int
     text: str
@@ -25,7 +25,7 @@ class Prompt(NamedTuple):
     """What the way in stored beside it."""
 
 
-class Reply(NamedTuple):
+class ShownReply(NamedTuple):
     id: str
     position: int
     text: str
@@ -37,7 +37,7 @@ class Reply(NamedTuple):
 
 
 class Transcript(NamedTuple):
-    messages: Sequence[Prompt | Reply]
+    messages: Sequence[ShownPrompt | ShownReply]
     reply: Mapping[str, Any]
     """The latest, as the HTTP interface gives it."""
     fixed_to: int = 0
@@ -56,20 +56,20 @@ def own_transcript(service: Service, caller: Caller, session: str) -> Transcript
     reply = view.reply(stored.result, session)
     messages = list(_messages(stored, view, reply, _access.traits(loop).answer_tool))
     if reply["text"] and stored.is_cut_off:
-        messages.append(Reply("cut-off", len(stored.messages), reply["text"]))
+        messages.append(ShownReply("cut-off", len(stored.messages), reply["text"]))
     return Transcript(messages, reply, stored.fixed_to, stored.revision)
 
 
 def _messages(
     stored: _access.StoredHistory, view: CallerView, reply: Mapping[str, Any], answer_tool: str | None
-) -> Iterator[Prompt | Reply]:
+) -> Iterator[ShownPrompt | ShownReply]:
     pending = {call["id"]: call["input"] for call in reply["pending"]}
     seen = [view.parts(each.message) for each in stored.messages]
     for position, (each, parts) in enumerate(zip(stored.messages, seen, strict=True)):
         if each.is_prompt:
             texts = [text for text in map(part_text, parts) if text and not text.startswith(CONTEXT)]
             files = [part[kind].get("name") or kind.title() for part in parts for kind in MEDIA if kind in part]
-            yield Prompt(each.id, position, "\n".join(texts), files, each.label)
+            yield ShownPrompt(each.id, position, "\n".join(texts), files, each.label)
         elif each.message["role"] == "assistant":
             following = seen[position + 1] if position + 1 < len(seen) else []
             results = {result["toolUseId"]: result for part in following if (result := part.get("toolResult"))}
@@ -88,7 +88,9 @@ def _messages(
                     call["content"] = result["content"]
                 calls.append(call)
             text = "".join(map(part_text, parts))
-            yield Reply(each.id, position, text, calls, _reasoning(parts), output, _sources(parts_of(each.message)))
+            yield ShownReply(
+                each.id, position, text, calls, _reasoning(parts), output, _sources(parts_of(each.message))
+            )
 
 
 def _reasoning(parts: list[Part]) -> str:

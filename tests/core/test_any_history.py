@@ -89,14 +89,14 @@ class World:
             case "decide" if self.shown:
                 ids = self.random.sample(list(self.shown)[-4:], min(len(self.shown), choose([1, 2])))
                 kinds = [Decision(True), Decision(True), Decision(False), Decision(True, input={"n": 9})]
-                return opening.Request(decisions={call_id: choose(kinds) for call_id in ids}, key=key)
+                return opening.RunRequest(decisions={call_id: choose(kinds) for call_id in ids}, key=key)
             case "repeat" if self.requests:
                 return choose(self.requests[-3:])
             case "resume":
-                return opening.Request(key=key)
+                return opening.RunRequest(key=key)
             case "regenerate":
-                return opening.Request(regenerate=True, key=key)
-        return opening.Request([user(f"Prompt {self.random.random()}")], key=key, fingerprint=str(key))
+                return opening.RunRequest(regenerate=True, key=key)
+        return opening.RunRequest([user(f"Prompt {self.random.random()}")], key=key, fingerprint=str(key))
 
     def send(self, request):
         """The state in which the request ended, or None if it was refused or killed."""
@@ -224,12 +224,12 @@ class World:
     def settle(self):
         """With no more interruptions, any state reaches a finished answer with nothing but resuming and denying."""
         self.is_calm = True
-        state = self.send(opening.Request()) or self.send(opening.Request([user("Hello")]))
+        state = self.send(opening.RunRequest()) or self.send(opening.RunRequest([user("Hello")]))
         for _ in range(3):
             if state.run.outcome == "end_turn":
                 return state
             self.shown |= {call.id: call.input for call in state.pending}
-            state = self.send(opening.Request(decisions={call.id: Decision(False) for call in state.pending}))
+            state = self.send(opening.RunRequest(decisions={call.id: Decision(False) for call in state.pending}))
         pytest.fail(f"It cannot go on from {state.run.outcome}.")
 
 

@@ -41,7 +41,7 @@ class _Shown(NamedTuple):
     parts: list[Part]
 
 
-class Transcript:
+class RepairedHistory:
     """A history as it is sent. Each message is repaired once, as the history grows."""
 
     def __init__(self, family: Family, view: View, tool_names: frozenset[str] | None, recall: str | None) -> None:

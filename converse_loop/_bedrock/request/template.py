@@ -14,7 +14,7 @@ from .editor import place_editor
 from .fields import request_fields
 from .limits import body_size
 from .parts import without
-from .repair import Transcript
+from .repair import RepairedHistory
 
 
 class Offer(NamedTuple):
@@ -86,7 +86,7 @@ class Template:
             item | {"toolSpec": without(item["toolSpec"], "strict")} if "toolSpec" in item else item for item in tools
         ]
 
-    def fill(self, transcript: Transcript, question: Question, *, stream: bool) -> dict[str, Any]:
+    def fill(self, transcript: RepairedHistory, question: Question, *, stream: bool) -> dict[str, Any]:
         """The arguments for Converse or ConverseStream."""
         system, messages = self._system + transcript.system, list(transcript.messages)
         own_points = transcript.own_points

@@ -8,7 +8,7 @@ from ag_ui import core as ui
 from ag_ui.encoder import EventEncoder
 
 from ..._serving.http import HttpResponse
-from .._transcript import OPEN, Reply, Transcript
+from .._transcript import OPEN, ShownReply, Transcript
 from .messages import call_ids, to_send_back, tool_call, tool_message
 
 Events = Iterator[ui.BaseEvent]
@@ -46,7 +46,7 @@ class AgUiEvents:
             self._catching_up.append(ui.MessagesSnapshotEvent(messages=true_list))
             self._messages, self._calls = list(true_list), call_ids(true_list)
         missed = self._calls - self._answered()
-        calls = (call for message in stored.messages if isinstance(message, Reply) for call in message.calls)
+        calls = (call for message in stored.messages if isinstance(message, ShownReply) for call in message.calls)
         self._catching_up += [self._result(c) for c in calls if c["id"] in missed and c["outcome"] not in OPEN]
 
     def carries(self, response: HttpResponse) -> bool:

@@ -9,7 +9,7 @@ from ag_ui import core as ui
 
 from ..._messages.json import digest
 from ...errors import UsageError
-from .._transcript import OPEN, Prompt, Reply
+from .._transcript import OPEN, ShownPrompt, ShownReply
 from .reading import LEFT_OUT
 
 _SUFFIXES = {  # Python knows these only where the system lists them.
@@ -65,15 +65,15 @@ def to_send_back(message: ui.Message) -> ui.Message:
     return message.model_copy(update={"content": parts})
 
 
-def as_shown(prompt: Prompt) -> str:
+def as_shown(prompt: ShownPrompt) -> str:
     """A stored message's files are named and not sent again."""
     return "\n".join(filter(None, [prompt.text, *(f"[{name}]" for name in prompt.files)]))
 
 
-def from_history(stored: Sequence[Prompt | Reply], users: Mapping[int, ui.Message]) -> Iterator[ui.Message]:
+def from_history(stored: Sequence[ShownPrompt | ShownReply], users: Mapping[int, ui.Message]) -> Iterator[ui.Message]:
     """`users` has the message for each prompt, by its position."""
     for message in stored:
-        if isinstance(message, Prompt):
+        if isinstance(message, ShownPrompt):
             yield users[message.position]
         elif message.text or message.calls:
             calls = list(map(tool_call, message.calls)) or None

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from ag_ui import core as ui
 
-from .._transcript import Prompt, Transcript
+from .._transcript import ShownPrompt, Transcript
 from .messages import as_shown, fingerprint, from_history, text_in, to_send_back
 
 _UNFINISHED = ("running", "interrupted", "deadline", "error", "approval", "waiting")
@@ -34,7 +34,7 @@ def label_of(message: ui.UserMessage, run_id: str) -> dict[str, Any]:
 
 def reconcile(given: ui.RunAgentInput, stored: Transcript) -> Reconciled:
     users = [message for message in given.messages if isinstance(message, ui.UserMessage)]
-    prompts = [message for message in stored.messages if isinstance(message, Prompt)]
+    prompts = [message for message in stored.messages if isinstance(message, ShownPrompt)]
     known = _known(prompts, users)
     unanswered = len(users) - _unanswered(given.messages)
 
@@ -73,7 +73,7 @@ def reconcile(given: ui.RunAgentInput, stored: Transcript) -> Reconciled:
     return Reconciled(new, len(prompts) - cut, regenerate, true_list)
 
 
-def _known(prompts: Sequence[Prompt], users: Sequence[ui.UserMessage]) -> dict[str, int]:
+def _known(prompts: Sequence[ShownPrompt], users: Sequence[ui.UserMessage]) -> dict[str, int]:
     """The number of the prompt that each id names. One that came with no id is also known by its place and text."""
     known = {prompt.id: at for at, prompt in enumerate(prompts)}
     for at, (prompt, user) in enumerate(zip(prompts, users, strict=False)):
@@ -92,14 +92,17 @@ def _unanswered(messages: Sequence[ui.Message]) -> int:
     return count
 
 
-def _is_unchanged(user: ui.UserMessage, prompt: Prompt) -> bool:
+def _is_unchanged(user: ui.UserMessage, prompt: ShownPrompt) -> bool:
     if user.content == as_shown(prompt):
         return True
     return prompt.label["content"] == fingerprint(user) if prompt.label else prompt.text == text_in(user)
 
 
 def _as_messages(
-    prompts: Sequence[Prompt], known: dict[str, int], users: Sequence[ui.UserMessage], new: Sequence[ui.UserMessage]
+    prompts: Sequence[ShownPrompt],
+    known: dict[str, int],
+    users: Sequence[ui.UserMessage],
+    new: Sequence[ui.UserMessage],
 ) -> dict[int, ui.Message]:
     """Each prompt by its position: the client's own message if it has one, since that holds the files."""
     taken = {user.id for user in new}

@@ -17,7 +17,7 @@ from ..._serving.caller import Caller
 from ..._serving.http import HttpResponse, Refusal, too_large
 from ..._serving.service import Service, ViewedRun
 from ...errors import UsageError
-from .._transcript import CONTEXT, Prompt, Transcript, own_transcript
+from .._transcript import CONTEXT, ShownPrompt, Transcript, own_transcript
 from .events import QUESTION, AgUiEvents
 from .front_end_tools import with_front_end_tools
 from .messages import fields_of, text_in
@@ -114,7 +114,9 @@ class AgUi:
         """The context joins the message, unless the last message had the same."""
         text = "\n".join(f"{item.description}: {item.value}" for item in context)
         self._check_size("The context", text)
-        earlier = [each.label.get("context") for each in stored.messages if isinstance(each, Prompt) and each.label]
+        earlier = [
+            each.label.get("context") for each in stored.messages if isinstance(each, ShownPrompt) and each.label
+        ]
         before = earlier[-1 - replaced] if len(earlier) > replaced else None
         label["context"] = digest(text) if text else None
         if label["context"] != before:

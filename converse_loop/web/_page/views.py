@@ -12,7 +12,7 @@ from ..._serving.caller import Caller
 from ..._serving.http import NO_SUCH_SESSION, HttpRequest, HttpResponse, Refusal
 from ..._serving.service import MAX_PAGE, Service, ViewedRun
 from ...errors import UsageError
-from .._transcript import Prompt, Reply, Transcript, own_transcript
+from .._transcript import ShownPrompt, ShownReply, Transcript, own_transcript
 from .events import PageEvents
 from .markdown import to_html
 from .wording import call_entry, title_of, worded
@@ -99,7 +99,7 @@ def _chat(service: Service, caller: Caller, session: str) -> dict[str, Any]:
 
 def _entries(transcript: Transcript) -> Iterator[dict[str, Any]]:
     for said in transcript.messages:
-        if isinstance(said, Prompt):
+        if isinstance(said, ShownPrompt):
             yield {"kind": "user", "text": said.text, "files": said.files}
             continue
         if said.reasoning:
@@ -127,7 +127,7 @@ def _question(call: Mapping[str, Any]) -> dict[str, Any]:
 def _turns(service: Service, caller: Caller, session: str) -> dict[str, Any]:
     if (transcript := own_transcript(service, caller, session)) is None:
         raise Refusal(404, NO_SUCH_SESSION)
-    calls = {said.position: said.calls for said in transcript.messages if isinstance(said, Reply)}
+    calls = {said.position: said.calls for said in transcript.messages if isinstance(said, ShownReply)}
     turns = [
         {
             "model": turn.model,
