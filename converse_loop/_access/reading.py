@@ -89,6 +89,6 @@ def claim(store: SessionStore, key: str, name: str, value: bytes) -> bytes:
 
 def open_database(path: str, *, exclusive: bool = False) -> "Database":
     """A connection to a SQLite file that only its owner can read. Threads can share it, and it survives a fork."""
-    from .sessions._sqlite.database import Database
+    from ..sessions._sqlite.database import Database
 
     return Database(path, exclusive=exclusive)
