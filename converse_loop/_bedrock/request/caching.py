@@ -30,7 +30,7 @@ class _Position(NamedTuple):
     blocks_before: int
 
 
-class _Sections:
+class _MarkedRequest:
     """The sections of one request, as they are changed. The lists and messages that it was given stay as they are."""
 
     def __init__(self, tools: list[Part], system: list[Part], messages: Sequence[Message]) -> None:
@@ -94,7 +94,7 @@ class CachePoints:
         `pause` is the seconds from the conversation's previous answer to its latest prompt, where that is known,
         and `earlier_pause` is the one before that.
         """
-        prompt = _Sections(tools, system, messages)
+        prompt = _MarkedRequest(tools, system, messages)
         points = self._take_own_points(prompt, [_TOOLS, _SYSTEM, *own_points])
         ttl = None
         if self._setting and self._family.cache:
@@ -107,7 +107,7 @@ class CachePoints:
             prompt[section] = [*blocks[:end], point, *blocks[end:]]
         return prompt.tools, prompt.system, prompt.messages
 
-    def _take_own_points(self, prompt: _Sections, sections: list[int]) -> dict[_Position, str | None]:
+    def _take_own_points(self, prompt: _MarkedRequest, sections: list[int]) -> dict[_Position, str | None]:
         """Take the caller's points out of the prompt. Return those that this family accepts, each with its `ttl`."""
         points = {}
         for section in sections:
@@ -126,7 +126,7 @@ class CachePoints:
             self._warn(f"Only the last {_MAX_POINTS} of your cachePoints are sent, because Bedrock takes no more.")
         return dict(list(points.items())[-_MAX_POINTS:])
 
-    def _wanted(self, prompt: _Sections, *, writes: bool, in_session: bool) -> list[_Position]:
+    def _wanted(self, prompt: _MarkedRequest, *, writes: bool, in_session: bool) -> list[_Position]:
         """Where our points should go, the most valuable first. Without `writes`, this conversation is too slow."""
         shared = self._shared_points(prompt)
         in_demand = [position for position, demand in shared if demand.renew()]
@@ -135,7 +135,7 @@ class CachePoints:
         # There may not be room for all, and the longest prefix that others have sent is the likeliest to be read.
         return [*self._moving_points(prompt, in_session), *sorted(in_demand)[-1:], *(place for place, _ in shared)]
 
-    def _shared_points(self, prompt: _Sections) -> list[tuple[_Position, _PrefixUse]]:
+    def _shared_points(self, prompt: _MarkedRequest) -> list[tuple[_Position, _PrefixUse]]:
         """The places where conversations may part: after the system prompt, and before a block that may be one user's.
 
         Other conversations may keep these warm. The first point also reads what the later ones have written.
@@ -183,7 +183,7 @@ class CachePoints:
         # However long its user pauses, the turns of a run that calls tools come quickly.
         return "5m" if _chance_of_tool_turns(messages) >= self._break_even else None
 
-    def _moving_points(self, prompt: _Sections, in_session: bool) -> list[_Position]:
+    def _moving_points(self, prompt: _MarkedRequest, in_session: bool) -> list[_Position]:
         """The end of the newest message, and perhaps that of the one before."""
         if self._family.cache == "system" or not self._may_go_on(prompt.messages, in_session):
             return []
@@ -209,7 +209,7 @@ class CachePoints:
         self._first_prompts += 1
         return self._follow_ups + in_session > self._break_even * self._first_prompts
 
-    def _ends_of_user_messages(self, prompt: _Sections) -> Iterator[_Position]:
+    def _ends_of_user_messages(self, prompt: _MarkedRequest) -> Iterator[_Position]:
         """Newest first."""
         for section in reversed(range(len(prompt.messages))):
             if prompt.messages[section]["role"] == "user" and (end := self._end_of(prompt[section], section)):
