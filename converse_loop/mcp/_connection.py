@@ -89,15 +89,19 @@ class ServerConnection:
         may_retry = True
         while True:
             session = await self._open_session()
-            delivery.set(record := Delivery(has_left=session.is_in_process))
+            record = Delivery(has_left=session.is_in_process)
             try:
                 with session.in_use():
                     async with asyncio.timeout(self._timeout):
+                        if not is_listing:
+                            await session.wait_until_heard()
+                        delivery.set(record)
                         return await send(session)
             except Exception as error:
                 # A command that died as it was asked for its tools is lost too, and asking again does no harm.
                 is_lost = is_session_lost(error, record) or (is_listing and is_pipe_closed(error, record))
-                if is_lost or (is_listing and isinstance(error, TimeoutError)):
+                is_stuck = isinstance(error, TimeoutError) and (is_listing or not record.has_left)
+                if is_lost or is_stuck:
                     session.retire()
                 if not (is_lost and may_retry):
                     raise failure_of(error, record) from error

@@ -4,15 +4,17 @@ import asyncio
 import contextvars
 import json
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from ..errors import ConverseLoopError
 from ._transport import Delivery, delivery
 
-from mcp import Client  # isort: skip
+from mcp import Client, ConnectionClosedError, MCPError, SessionNotFoundError  # isort: skip
 
 MAX_PAGES = 1000
+FIRST_PING_SECONDS = 2.0
+"""A server that does not answer its first ping in this time is sent no others."""
 
 
 class Session:
@@ -25,6 +27,7 @@ class Session:
         """Of the requests that open it."""
         self.is_in_process = False
         self.is_retired = False
+        self._answers_pings = False
         self._users = 0
         self._is_idle = asyncio.Event()
         self.task = asyncio.create_task(self._hold(transport), context=contextvars.Context())
@@ -39,6 +42,11 @@ class Session:
             self.is_in_process = not hasattr(server, "__aenter__")
             # A result that does not fit its output schema is still that of a call that ran.
             async with Client(server, middleware=[_carry_listing], validate_tool_results=False) as self.client:
+                self._timer.cancel()
+                if not (self.is_in_process or self.delivery.status):  # Over HTTP, each call learns its own fate.
+                    with suppress(TimeoutError):
+                        await asyncio.wait_for(self._ping(), FIRST_PING_SECONDS)
+                        self._answers_pings = True
                 self._settle(None)
                 await self._is_idle.wait()
         except Exception as error:
@@ -76,6 +84,18 @@ class Session:
         if not self.started.done():
             self._settle(reason)
             self.task.cancel()
+
+    async def wait_until_heard(self) -> None:
+        """A pipe takes a call even if its server is dying or stuck, and the call would then be unknown for nothing."""
+        if self._answers_pings:
+            await self._ping()
+
+    async def _ping(self) -> None:
+        try:
+            await self.client.session.send_ping()
+        except (MCPError, ValueError) as error:  # The newest protocol has no ping, but any answer is a sign of life.
+            if isinstance(error, ConnectionClosedError | SessionNotFoundError):
+                raise
 
     async def list_tools(self) -> list[Any]:
         """Each tool's JSON, as the server wrote it."""

@@ -34,7 +34,8 @@ from .processes import isolate_environment
 
 KINDS = ("stdio", "http", "sessions")
 CLIENTS = 6
-ALLOWED_GROWTH = {"threads": 3, "descriptors": 5, "megabytes": 5}  # Each wavers by about this much under load.
+ALLOWED_GROWTH = {"threads": 3, "descriptors": 5, "sockets": 5, "megabytes": 5}
+"""Each wavers by about this much under load."""
 
 
 class Journal:
@@ -77,9 +78,9 @@ def client(server, number, is_over):
     return endings
 
 
-def killer(banks, every, is_over):
-    """This gives each kill's server, and the moments between which it died."""
-    chance, kills = random.Random(0), []
+def killer(banks, every, is_over, kills):
+    """`kills` gets each kill's server, and the moments between which it died."""
+    chance = random.Random(0)
     for kind in itertools.cycle(KINDS):
         if is_over.wait(chance.uniform(0.5, 1.5) * every):
             break
@@ -87,14 +88,15 @@ def killer(banks, every, is_over):
         banks[kind].kill()
         kills.append((kind, began, time.monotonic()))
         banks[kind].start()
-    return kills
 
 
 def sample():
     pages = int(Path("/proc/self/statm").read_text().split()[1])
+    descriptors = list(Path("/proc/self/fd").iterdir())
     return {
         "threads": threading.active_count(),
-        "descriptors": len(os.listdir("/proc/self/fd")),
+        "descriptors": len(descriptors),
+        "sockets": sum(map(Path.is_socket, descriptors)),
         "megabytes": round(pages * os.sysconf("SC_PAGE_SIZE") / 2**20, 1),
     }
 
@@ -112,7 +114,10 @@ def judge(calls, kills, paid):
 
 
 def soak(seconds, folder, set_variable, kill_every=20):
-    """What happened, how much of each kind went wrong, and the process's size in each quarter of the time."""
+    """What happened, how much of each kind went wrong, and the process's size in each quarter of the time.
+
+    It goes on past its time until each server has been killed and a bill has been paid.
+    """
     journal, bedrock, is_over, samples = Journal(folder / "calls"), LocalBedrock(model), threading.Event(), []
     with ExitStack() as stack:
         banks, tools = {}, []
@@ -128,16 +133,19 @@ def soak(seconds, folder, set_variable, kill_every=20):
         pool = stack.enter_context(ThreadPoolExecutor(CLIENTS + 1))
         stack.callback(is_over.set)
         clients = [pool.submit(client, server, number, is_over) for number in range(CLIENTS)]
-        killing, end = pool.submit(killer, banks, kill_every, is_over), time.monotonic() + seconds
-        while time.monotonic() < end:
+        kills, end = [], time.monotonic() + seconds
+        killing = pool.submit(killer, banks, kill_every, is_over, kills)
+        while time.monotonic() < end or len(kills) < len(KINDS) or not any(b.noted("pay") for b in banks.values()):
             time.sleep(1)
             bedrock.requests.clear()
             samples.append(sample())
         is_over.set()
-        endings, kills = sum((each.result() for each in clients), Counter()), killing.result()
+        killing.result()
+        endings = sum((each.result() for each in clients), Counter())
         server.wait_until_idle()
     calls, paid = journal.calls(), Counter(bill for bank in banks.values() for bill in bank.noted("pay"))
     seen = {"kills": len(kills), **endings, "calls": dict(Counter(outcome for *_, outcome in calls))}
+    seen["unknown and not paid"] = sum(outcome == "unknown" and bill not in paid for bill, *_, outcome in calls)
     quarters = [samples[len(samples) * part // 4 : len(samples) * (part + 1) // 4] for part in range(4)]
     sizes = {name: [median(each[name] for each in quarter) for quarter in quarters] for name in ALLOWED_GROWTH}
     return seen, judge(calls, kills, paid) | {"unanswered": endings["unanswered"]}, sizes

@@ -5,6 +5,7 @@ Files in the folder steer it: `broken` stops it from starting, and `status` is t
 
 import os
 import sys
+import time
 from pathlib import Path
 from typing import Annotated
 
@@ -39,6 +40,13 @@ async def pay(bill: str, seconds: float = 0) -> str:
 @server.tool()
 def header(name: Annotated[str, Field(json_schema_extra={"x-mcp-header": "Name"})], context: Context) -> str:
     return context.request_context.request.headers[name]
+
+
+@server.tool()
+async def freeze() -> None:
+    """Block the server's event loop, so that it begins no other request."""
+    note("freeze now")
+    time.sleep(600)
 
 
 @server.tool()

@@ -1,5 +1,6 @@
 """The official SDK's servers, over stdio and HTTP, as they behave over days."""
 
+import asyncio
 import itertools
 import os
 import random
@@ -18,14 +19,21 @@ import pytest
 from mcp import StdioServerParameters, stdio_client
 
 from converse_loop import Loop, tool
-from converse_loop.mcp import _connection, mcp_tools
+from converse_loop.errors import OutcomeUnknown
+from converse_loop.mcp import _connection, _session, _tools, mcp_tools
 from converse_loop.testing import LocalBedrock, call
 from tests.helpers import results, said
 
 
+@pytest.fixture(autouse=True)
+def patient_runs(monkeypatch):
+    """On a loaded machine, a server may take longer to start than a run would wait for its list."""
+    monkeypatch.setattr(_tools, "PATIENCE", 600)
+
+
 class Bank:
     def __init__(self, folder, kind):
-        self.folder, self.kind = folder, kind
+        self.folder, self.kind, self._killed = folder, kind, None
         self.address = self.command = [sys.executable, str(Path(__file__).with_name("mcp_bank.py")), str(folder)]
         if kind != "stdio":
             with socket.create_server(("127.0.0.1", 0)) as free:
@@ -48,9 +56,11 @@ class Bank:
             self.process.kill()
             self.process.wait()
             return
-        with suppress(ProcessLookupError):
-            os.kill(int(self.noted("start")[-1]), signal.SIGKILL)
-        until(lambda: not is_alive(self.noted("start")[-1]))
+        if (pid := self.noted("start")[-1]) != self._killed:  # A dead server's id may be another process's by now.
+            self._killed = pid
+            with suppress(ProcessLookupError):
+                os.kill(int(pid), signal.SIGKILL)
+            until(lambda: not is_alive(pid))
 
     def noted(self, kind):
         lines = (self.folder / "ledger").read_text().splitlines()
@@ -106,6 +116,24 @@ def test_a_call_in_flight_is_unknown_and_never_sent_again(bank):
         assert lost.result()[1]
         assert ask(tools, "pay", bill="b") == ("Paid.", False)
     assert bank.noted("pay") == ["a", "b"]
+
+
+@only("stdio")
+def test_a_call_that_a_dying_server_never_began_runs_on_the_next_one(bank, monkeypatch):
+    monkeypatch.setattr(_session, "FIRST_PING_SECONDS", 600)
+
+    async def pay_while_it_dies(pay, freeze):
+        frozen = asyncio.create_task(freeze())
+        await asyncio.to_thread(until, lambda: bank.noted("freeze"))
+        paying = asyncio.create_task(pay(bill="a"))
+        await asyncio.to_thread(tools.refresh)  # Its request follows the payment's, and it gives up waiting.
+        await asyncio.to_thread(bank.kill)
+        return await asyncio.gather(frozen, paying, return_exceptions=True)
+
+    monkeypatch.setattr(_tools, "PATIENCE", 0.2)
+    with mcp_tools(bank.address) as tools:
+        in_flight, not_begun = asyncio.run(pay_while_it_dies(tools[0], tools[2]))
+    assert (type(in_flight), not_begun, bank.noted("pay")) == (OutcomeUnknown, "Paid.", ["a"])
 
 
 def test_under_random_kills_what_the_model_is_told_agrees_with_the_ledger(bank):

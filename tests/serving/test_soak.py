@@ -18,9 +18,9 @@ def test_clients_that_leave_at_random_leave_nothing_torn_repeated_or_held(memory
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_killed_mcp_servers_cause_no_false_unknown(tmp_path, monkeypatch):
-    seen, faults, _ = mcp_soak.soak(8, tmp_path, monkeypatch.setenv, kill_every=1)
+    seen, faults, _ = mcp_soak.soak(4, tmp_path, monkeypatch.setenv, kill_every=1)
     assert not any(faults.values()), faults
-    assert seen["kills"] and seen["calls"]["ok"]
+    assert seen["kills"] >= 3 and seen["calls"]
 
 
 def test_an_unknown_outcome_that_no_kill_met_is_judged_false():
