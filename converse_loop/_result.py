@@ -7,7 +7,7 @@ from typing import Any, Generic, Literal, TypeAlias, TypeVar
 
 from ._messages import usage as _usage
 from ._messages.json import plain
-from ._messages.parts import FINISHED, Message
+from ._messages.parts import FINISHED, Message, log
 from .events import Outcome, ToolCall, WaitingCall
 
 T = TypeVar("T")
@@ -130,6 +130,17 @@ class Result(Generic[T]):
             "usage": self.usage,
             "output": plain(self.output),
         }
+
+
+def log_unknown(result: Result[Any], session: str | None) -> None:
+    """Tell the operator of unknown outcomes, where there may be no caller to tell."""
+    if result.unknown:
+        log.error(
+            "The outcome is unknown of %s, in the session %r. Check whether it took effect. "
+            "store.list(unknown=True) gives such sessions.",
+            ", ".join(f"{call.name} (call {call.id})" for call in result.unknown),
+            session,
+        )
 
 
 def _brief(call: ToolCall) -> dict[str, Any]:

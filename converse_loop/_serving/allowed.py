@@ -9,7 +9,8 @@ from typing import Any
 
 from .. import Loop, Result, RunOptions, _access
 from .._messages.media import Content, is_file, to_messages
-from .._messages.parts import log, parts_of, reply_end
+from .._messages.parts import parts_of, reply_end
+from .._result import log_unknown
 from ..errors import LimitExceeded
 from .caller import Caller, approver_from_json, approver_to_json
 from .http import HttpResponse, failure
@@ -53,20 +54,14 @@ class AllowedRun:
 
     def complete(self, deadline: float | None) -> Result[Any]:
         """This blocks. A limit that was reached is a result like any other."""
+        run = self.start(deadline)
         try:
-            return _access.complete(self.start(deadline))
+            return _access.complete(run)
         except LimitExceeded as limit:
             return limit.result
-
-    def log_unknown(self, result: Result[Any]) -> None:
-        """Tell the operator of unknown outcomes, where there may be no caller to tell."""
-        if result.unknown:
-            log.error(
-                "The outcome is unknown of %s, in the session %r. Check whether it took effect. "
-                "store.list(unknown=True) gives such sessions.",
-                ", ".join(f"{call.name} (call {call.id})" for call in result.unknown),
-                self.session,
-            )
+        except Exception:  # An error tells its caller of no unknown outcome.
+            log_unknown(run.result, self.session)
+            raise
 
     def failure(self, error: Exception) -> HttpResponse:
         if why := self.refused_file(error):

@@ -27,7 +27,11 @@ class Caller:
 
 def to_metadata(owner: Caller) -> dict[str, Any]:
     """What is stored so that a run which an approver continues still acts as its owner."""
-    return {"claims": _without_secrets(plain(dict(owner.claims)))}
+    return {"claims": storable_claims(owner.claims)}
+
+
+def storable_claims(claims: Mapping[str, Any]) -> Any:
+    return _without_secrets(plain(dict(claims)))
 
 
 def from_metadata(owner: str | None, metadata: Mapping[str, Any]) -> Caller:

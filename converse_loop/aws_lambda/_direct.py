@@ -8,6 +8,7 @@ from typing import Any
 from .. import Loop, RunOptions, _access
 from .._messages.json import digest
 from .._messages.media import MEDIA
+from .._result import log_unknown
 from .._serving.allowed import AllowedRun
 from .._serving.body import attached, check_fields, decisions, decoded, prompt_with, results_in
 from .._serving.caller import Caller, from_metadata
@@ -35,7 +36,7 @@ def reply_to(run: AllowedRun, deadline: float | None) -> dict[str, Any]:
         if why := run.refused_file(error):
             raise UsageError(why) from error
         raise
-    run.log_unknown(result)  # A function cannot tell whether anybody reads its reply.
+    log_unknown(result, run.session)  # A function cannot tell whether anybody reads its reply.
     return result.to_dict(run.session)
 
 

@@ -85,14 +85,14 @@ class RecordBatch:
             raise
         if event is None:
             return self._as_claimed(record)
+        run = (unclaimed := self._work(record, event, {})).run
         main = self.owners.main
-        if main.sessions is None:
-            return self._work(record, event, {})
-        run = self._work(record, event, {}).run
+        if (store := run.loop.sessions if main.sessions is None else main.sessions) is None:
+            return unclaimed
         _access.check_parts(run.loop, run.prompt)  # A bad event must not be the one that holds.
         # Nothing may be stored before a hook that is meant to see it has.
         words = not (_access.traits(run.loop).screens_prompts or run.options["results"])
-        return self._work(record, event, _claims.claim(main.sessions, record, event, words=words))
+        return self._work(record, event, _claims.claim(store, record, event, words=words))
 
     def _as_claimed(self, record: Record) -> _Work | None:
         """The work that an earlier delivery began, if one did."""

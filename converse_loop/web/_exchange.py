@@ -14,6 +14,7 @@ from starlette.requests import Request
 from starlette.types import Receive, Scope, Send
 
 from .. import AsyncStream, Result, _access
+from .._result import log_unknown
 from .._serving.cors import SESSION_HEADER
 from .._serving.http import HEADERS, HttpResponse, too_large
 from .._serving.service import ViewedRun
@@ -137,8 +138,8 @@ class RunResponse:
             with suppress(LimitExceeded):
                 async with stream:
                     await self._follow(stream)
-        except asyncio.CancelledError:  # The client has left, or the server is stopping.
-            self._allowed.log_unknown(stream.result)
+        except BaseException:  # The run has failed, its client has left, or the server is stopping.
+            log_unknown(stream.result, self._allowed.session)
             raise
         return stream.result
 

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from converse_loop import document
+from converse_loop import Loop, document
 from converse_loop._messages.json import digest
 from converse_loop.aws_lambda import HandlerError, make_handler
 from converse_loop.errors import OutcomeUnknown, Unfinished, UsageError
@@ -142,6 +142,36 @@ def test_prompt_from_may_run_an_event_once_for_each_queue(memory):
     assert len(shop.refunds) == 2
 
 
+def test_an_event_through_two_queues_runs_once_whatever_sessions_they_name(memory):
+    shop = Shop(memory)
+    handler = make_handler(shop.loop, prompt_from=lambda _: {"prompt": "Refund it", "session": uuid.uuid4().hex})
+    for queue in ("uploads", "redriven"):
+        assert failures(handler(records(sqs(records(s3("1"))) | {"eventSourceARN": queue}), Context())) == []
+    assert len(shop.refunds) == 1
+
+
+def test_a_record_is_claimed_where_only_its_owners_loop_has_a_store(memory):
+    shop = Shop(memory)
+    handler = make_handler(
+        Loop(),
+        for_caller=lambda caller: shop.loop,
+        prompt_from=lambda record: {"prompt": "Refund it", "owner": "ann", "session": uuid.uuid4().hex},
+    )
+    assert handler(records(s3("1")), Context()) == handler(records(s3("1")), Context())
+    assert len(shop.refunds) == 1
+
+
+def test_a_claim_stores_no_credential_of_its_owner(tmp_path):
+    with SQLiteSessions(tmp_path / "s.db") as store:
+        event, seen = {"prompt": "Hi", "owner": "ann", "claims": {"role": "buyer", "access_token": "SECRET"}}, []
+        loop = Shop(store).loop
+        make_handler(loop, for_caller=lambda owner: seen.append(owner) or loop, prompt_from=lambda _: event)(
+            records(s3("1"))
+        )
+    assert seen[-1].claims == {"role": "buyer"}
+    assert not any(b"SECRET" in path.read_bytes() for path in tmp_path.glob("s.db*"))
+
+
 def test_prompt_from_may_skip_a_record_or_give_parts_or_a_whole_event(memory):
     shop = Shop(memory)
     given = {"1": None, "2": ["Hello", {"text": "there"}], "3": {"prompt": "Refund it", "session": "s", "context": 7}}
@@ -273,10 +303,19 @@ def test_a_run_that_version_0_2_began_is_finished_and_not_repeated(memory, monke
     assert (reply["text"], len(shop.refunds)) == ("Refunded A1.", 1)
 
 
-def test_an_unknown_outcome_is_logged_as_an_error_and_listed(store, caplog):
-    def cannot_tell():
-        raise OutcomeUnknown("The bank did not answer.")
+def cannot_tell():
+    raise OutcomeUnknown("The bank did not answer.")
 
+
+def test_an_unknown_outcome_is_logged_though_its_run_then_fails(memory, caplog):
+    shop = Shop(memory)
+    shop.during_refund = cannot_tell
+    shop.bedrock.script(call("refund", order="A1"), error("AccessDeniedException"))
+    assert failures(make_handler(shop.loop)(records(sqs({"prompt": "Refund it"}, "m")), Context())) == ["m"]
+    assert "outcome is unknown of refund" in caplog.text
+
+
+def test_an_unknown_outcome_is_logged_as_an_error_and_listed(store, caplog):
     shop = Shop(store)
     shop.during_refund = cannot_tell
     assert failures(make_handler(shop.loop)(records(sqs({"prompt": "Refund it", "session": "s"})), Context())) == []
