@@ -15,7 +15,7 @@ import os
 import boto3
 
 from converse_loop import Defer, Loop, ToolContext, tool
-from converse_loop.aws_lambda import make_handler
+from converse_loop.aws_lambda import Caller, make_handler
 from converse_loop.errors import StaleApproval
 from converse_loop.sessions import DynamoDBSessions
 
@@ -43,12 +43,17 @@ def drop_table(table: str) -> str:
     return f"{table} is dropped."
 
 
+def can_approve(caller: Caller) -> bool:
+    """A database administrator, for anybody else's calls. Answering a question needs no such right."""
+    return caller.claims.get("role") == "dba" and caller.id != caller.owner
+
+
 loop = Loop(
     system="You look after a team's databases. Ask when a request is unclear.",
     tools=[ask, back_up, drop_table],
     sessions=DynamoDBSessions(os.environ.get("SESSIONS_TABLE", "sessions")),
 )
-handler = make_handler(loop, can_approve=lambda caller: caller.claims.get("role") == "dba")
+handler = make_handler(loop, can_approve=can_approve)
 
 
 def webhook(request, context):

@@ -14,10 +14,9 @@ orders = boto3.resource("dynamodb").Table(os.environ["ORDERS_TABLE"])
 
 def key_of(order_id: str, context: ToolContext) -> dict[str, str]:
     """The customer comes from the authorizer, never from the model. While staff approve, it is still the owner."""
-    caller = context.context
-    if not (isinstance(caller, Caller) and caller.owner):
+    if not context.owner:
         raise ToolError("Orders are available to signed-in customers only.")
-    return {"customer": caller.owner, "order_id": order_id}
+    return {"customer": context.owner, "order_id": order_id}
 
 
 @tool(read_only=True)

@@ -37,6 +37,9 @@ Resources:
         Session:
           Type: HttpApi
           Properties: {ApiId: !Ref Api, Method: ANY, Path: "/chat/sessions/{id}"}
+        Stop:
+          Type: HttpApi
+          Properties: {ApiId: !Ref Api, Method: POST, Path: "/chat/sessions/{id}/stop"}
         Pending:
           Type: HttpApi
           Properties: {ApiId: !Ref Api, Method: GET, Path: "/chat/pending"}

@@ -15,7 +15,7 @@ from tests.helpers import ROOT
 from tests.lambda_runtime import LambdaRuntime
 from tests.sessions.support import clerk
 
-from .support import event, needs_runtime
+from .support import approving, event, needs_runtime
 
 
 @pytest.fixture
@@ -34,8 +34,9 @@ def functions(moto_server, local_bedrock):
         ]
 
 
-def send(function, body, path="/"):
-    response = function.invoke(event(body, "ann", "url") | {"rawPath": path}, timeout=100)
+def send(function, body, path="/", who="ann"):
+    sent = event(body, who, claims={"role": "dba"}, domainName="id.lambda-url.us-east-1.on.aws")
+    response = function.invoke(sent | {"rawPath": path}, timeout=100)
     return json.loads(response["body"]) | {"status": response["statusCode"]}
 
 
@@ -86,3 +87,16 @@ def test_a_question_a_slow_job_a_second_message_a_stop_and_a_webhook(functions, 
     assert report(webhook, b"key", ticket=job["ticket"], result="Something else") == {"statusCode": 409}
     last = send(first, {"session": "s"})
     assert (next(iter(outcome.values())) in last["text"], last["waiting"], jobs()) == (True, [], [])
+
+
+def test_a_message_that_is_queued_is_heard_after_another_administrator_has_decided(functions, local_bedrock):
+    first, second, _ = functions
+    local_bedrock.respond(clerk)
+    local_bedrock.script(call("drop_table", table="old"))
+    paused = send(first, {"prompt": "Tidy up", "session": "s"})
+    later = {"prompt": "Thanks", "session": "s", "if_busy": "queue", "request_id": "2"}
+    assert send(second, later)["stop_reason"] == "queued"
+    assert send(first, approving(paused))["status"] == 403
+    assert send(first, approving(paused) | {"owner": "ann"}, who="bob")["done"]
+    assert send(second, later)["text"] == "Heard: Thanks"
+    assert "old is dropped." in str(local_bedrock.requests[-1]["messages"])

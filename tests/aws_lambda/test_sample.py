@@ -75,6 +75,7 @@ def test_a_customer_reaches_only_their_own_orders(handler):
     assert "no order A1" in post(handler, refund(handler, "customer-2"), **STAFF)["text"]
     assert "signed-in" in post(handler, prompt, None)["text"]
     assert "signed-in" in handler(prompt, Context())["text"]
+    assert "lamp" in handler(prompt | {"owner": "customer-1"}, Context())["text"]
 
 
 def test_a_refund_needs_other_staff_and_happens_once(handler):
@@ -131,6 +132,12 @@ def test_the_role_allows_exactly_the_calls_that_are_made(template, handler, monk
     assert made == allowed
     for resource in (":inference-profile/${Geography}.${Model}", ":foundation-model/${Model}", ":project/default"):
         assert resource in str(policy)
+
+
+def test_the_template_has_a_route_that_stops_a_run(template, handler):
+    route = template["Resources"]["Assistant"]["Properties"]["Events"]["Stop"]["Properties"]
+    stop = event(None, method=route["Method"]) | {"rawPath": route["Path"].format(id=refund(handler)["session"])}
+    assert json.loads(handler(stop, Context())["body"])["stopped"]
 
 
 def test_authentication_is_on_for_every_route(template):
