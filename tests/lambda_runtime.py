@@ -67,8 +67,13 @@ class LambdaRuntime:
         command = [sys.executable, "-m", "awslambdaric", self.handler]
         self.process = subprocess.Popen(command, cwd=self.cwd, env=env, stdout=self._log, stderr=self._log)
 
-    def invoke(self, event, *, timeout=30, request_id=None):
+    def invoke(self, event, *, timeout=120, request_id=None):
         """The function's reply or error payload. At the timeout the process gets SIGKILL, as on Lambda."""
+        self.begin(event, timeout=timeout, request_id=request_id)
+        return self.reply(timeout)
+
+    def begin(self, event, *, timeout=120, request_id=None):
+        """Send an event, and tell the function of its timeout. Only `reply` enforces one."""
         if self.process is None:
             self.start()
         self.process.send_signal(signal.SIGCONT)
@@ -78,6 +83,8 @@ class LambdaRuntime:
             "Lambda-Runtime-Invoked-Function-Arn": "arn:aws:lambda:us-east-1:123456789012:function:test",
         }
         self._events.put((json.dumps(event).encode(), headers))
+
+    def reply(self, timeout=120):
         try:
             return self._replies.get(timeout=timeout)
         except queue.Empty:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from converse_loop import Loop, tool
 from converse_loop.aws_lambda import make_handler
-from converse_loop.sessions import DynamoDBSessions
+from converse_loop.sessions import DynamoDBSessions, _lease
 
 
 def refund(order: str) -> str:
@@ -25,3 +25,9 @@ with_approval = make_handler(loop.replace(tools=[tool(refund, approval=True)]))
 
 def with_modules(event, context):
     return handler(event, context) | {"modules": list(sys.modules)}
+
+
+def with_short_leases(event, context):
+    """Lambda waits a minute before a retry, which outlasts any lease. A test does not."""
+    _lease.LEASE_SECONDS = 1
+    return handler(event, context)

@@ -1,7 +1,6 @@
 """The handler under AWS's own runtime client, with DynamoDB on moto's server and real signals."""
 
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
@@ -10,7 +9,7 @@ import pytest
 from converse_loop.sessions import DynamoDBSessions
 from converse_loop.testing import delay, error
 from tests.helpers import ROOT, results, said
-from tests.lambda_runtime import LambdaRuntime, TimedOut
+from tests.lambda_runtime import LambdaRuntime
 from tests.serving.support import wait_for
 from tests.sessions.support import clerk, texts
 
@@ -40,21 +39,21 @@ def refunds(folder):
 
 
 def test_a_timeout_inside_the_refund_and_a_retry_make_one_refund_of_unknown_outcome(start, tmp_path):
-    runtime = start()
-    runtime.invoke({"prompt": "Warm up"})
+    runtime = start("with_short_leases")
     (tmp_path / "hold").touch()
-    with pytest.raises(TimedOut):
-        runtime.invoke({"prompt": "Refund it"}, timeout=3, request_id="retried")
+    runtime.begin({"prompt": "Refund it"}, request_id="retried")
+    wait_for(lambda: refunds(tmp_path))
+    runtime.kill()
     (tmp_path / "hold").unlink()
-    assert refunds(tmp_path) == 1
 
     def retry():
         return runtime.invoke({"prompt": "Refund it"}, request_id="retried")
 
-    wait_for(lambda: retry().get("errorType") != "SessionBusy")  # Lambda waits a minute, which outlasts any lease.
+    wait_for(lambda: retry().get("errorType") != "SessionBusy")
     reply = retry()
     assert (reply["done"], [call["name"] for call in reply["unknown"]], refunds(tmp_path)) == (True, ["refund"], 1)
     assert "outcome unknown" in reply["text"]
+    assert "The outcome is unknown of refund" in runtime.log
 
 
 def test_a_duplicate_event_gets_the_first_reply_again(start, tmp_path, local_bedrock):
@@ -106,13 +105,15 @@ def test_a_deadline_a_freeze_and_a_failure_leave_the_environment_usable(start, t
     runtime = start()
     runtime.invoke({"prompt": "Warm up"})
     process = runtime.process
-    local_bedrock.script(delay(60, "Too late."), error("AccessDeniedException", "Bad: Refund it"))
-    assert runtime.invoke(REFUND, timeout=3)["errorType"] == "Unfinished"
+    local_bedrock.respond(delay(600, "Too late."))
+    runtime.begin(REFUND, timeout=1)
+    assert runtime.reply()["errorType"] == "Unfinished"
     runtime.freeze()
-    time.sleep(0.5)
+    local_bedrock.respond(error("AccessDeniedException", "Bad: Refund it"))
     failed = runtime.invoke({"session": "s"})
     assert failed["errorType"] == "HandlerError"
     runtime.freeze()
+    local_bedrock.respond(clerk)
     assert runtime.invoke({"session": "s"})["text"] == "Refunded A1."
     assert (runtime.process, refunds(tmp_path)) == (process, 1)
     assert "Refund it" not in f"{failed} {runtime.log}"

@@ -27,7 +27,7 @@ def server(request):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     process = subprocess.Popen([*SERVER, str(port)], stderr=subprocess.DEVNULL, stdout=subprocess.DEVNULL)
-    for _ in range(600):
+    while process.poll() is None:
         with socket.socket() as probe:
             if probe.connect_ex(("127.0.0.1", port)) == 0:
                 break
@@ -108,7 +108,7 @@ def test_hints_count_only_when_trusted(trusted, status):
     ],
 )
 def test_a_server_that_does_not_start_is_a_clear_error(server, words):
-    with pytest.raises(ConverseLoopError, match=words), mcp_tools(server, timeout=1):
+    with pytest.raises(ConverseLoopError, match=words), mcp_tools(server, timeout=1 if words == "no answer" else 60):
         pass
 
 
