@@ -1,6 +1,6 @@
 """A local Bedrock for tests: scripted replies, the real wire protocol and the service's refusals.
 
-Nothing here imports the rest of converse_loop, so it can judge the library's requests as it judges any other client's.
+Its rules are its own, so it can judge the library's requests as it judges any other client's.
 """
 
 from ._bedrock import LocalBedrock

@@ -186,6 +186,22 @@ def test_a_forced_tool_is_the_only_one_offered():
     assert server.bodies[0]["tool_choice"] == "required"
 
 
+def test_tools_that_are_forbidden_in_claudes_own_way_are_not_offered():
+    with chat_server(says("3")) as server:
+        Loop(client=client(server, model="tiny"), tools=[add], tool_choice="none").run("Go")
+    assert "tools" not in server.bodies[0]
+
+
+def test_a_stream_is_whole_at_its_last_event_with_no_finish_reason_and_an_open_connection():
+    def end(handler):
+        handler.wfile.write(b"data: [DONE]\n\n")
+        handler.rfile.read(1)
+
+    with chat_server(says("Whole.", end, finish=None)) as server:
+        result = drive("stream", loop(server), "Go")
+    assert (result.text, result.done, len(server.bodies)) == ("Whole.", True, 1)
+
+
 def test_images_and_documents_of_text_are_sent_and_other_media_are_refused():
     def document(kind):
         return {"document": {"name": "notes", "format": kind, "source": {"bytes": "Café".encode()}}}

@@ -11,6 +11,8 @@ from .._request import Json, Request, members
 from .._steps import LocalAnswer, Piece, reply
 from .faults import ForwardingFault
 
+DONE: Json = {}
+"""The chunk that stands for a stream's last event. Some servers give no finish reason before it."""
 _STOP_REASONS = {"length": "max_tokens", "content_filter": "content_filtered"}
 _ID = re.compile(r"[\w-]{1,64}", re.ASCII)
 
@@ -54,6 +56,8 @@ class Completion:
         self._usage: Json | None = None
 
     def add(self, chunk: Json) -> Iterator[Piece]:
+        if chunk is DONE:
+            self._finish = self._finish or "stop"
         self._usage = _usage(chunk.get("usage") or {}) or self._usage
         for choice in (chunk.get("choices") or [])[:1]:
             is_whole = "message" in choice

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 from .._request import Json
 from .._steps import UNUSABLE
+from .completion import DONE
 from .faults import ForwardingFault, quoted, refusal
 
 _CONNECT_SECONDS = 5.0
@@ -91,7 +92,10 @@ class Exchange:
             field, _, data = line.partition(b":")
             if field == b"error":
                 yield self._checked({"error": _decoded(data)})
-            elif field == b"data" and data.strip() not in (b"", b"[DONE]"):
+            elif field == b"data" and data.strip() == b"[DONE]":
+                yield DONE
+                return
+            elif field == b"data" and data.strip():
                 if not line.endswith(b"\n"):
                     raise http.client.IncompleteRead(line)
                 yield self._checked(_decoded(data))

@@ -32,6 +32,8 @@ def chat_request(request: Request, model: str) -> Json:
 
 def _tools(request: Request) -> Json:
     specs, choice = members(request.tools, "toolSpec"), request.get("toolConfig", {}).get("toolChoice", {})
+    if request.get("additionalModelRequestFields", {}).get("tool_choice") == {"type": "none"}:  # Claude's own field.
+        return {}
     if "tool" in choice:  # llama.cpp can't be told which tool to call, so the model is offered that one alone.
         specs = [spec for spec in specs if spec["name"] == choice["tool"]["name"]]
     functions = [
