@@ -16,6 +16,7 @@ settings.load_profile("seeded")
 def pytest_addoption(parser):
     parser.addoption("--local-model", nargs=2, metavar=("URL", "NAME"), help="run tests/test_local_model.py on it")
     parser.addoption("--live", action="store_true", help="run tests/test_live.py against the real Bedrock")
+    parser.addoption("--live-declined", metavar="PROMPT", help="with --live, Anthropic's test string for a refusal")
     parser.addoption(
         "--live-job", nargs=2, metavar=("S3_URI", "ROLE_ARN"), help="with --live, also run a real batch job"
     )

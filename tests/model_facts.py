@@ -1,7 +1,9 @@
 """What we believe of each model on the word of a report, each as a request that would prove us wrong."""
 
+import io
 import json
 import struct
+import zipfile
 import zlib
 from dataclasses import dataclass
 
@@ -108,6 +110,32 @@ def pdf(padding):
     return {"document": {"name": "blank", "format": "pdf", "source": {"bytes": data}}}
 
 
+def docx(padding):
+    """One word, followed by this many spaces of XML."""
+    space, office = "http://schemas.openxmlformats.org", "application/vnd.openxmlformats"
+    files = {
+        "[Content_Types].xml": (
+            f'<Types xmlns="{space}/package/2006/content-types">'
+            f'<Default Extension="rels" ContentType="{office}-package.relationships+xml"/><Override '
+            f'PartName="/word/document.xml" ContentType="{office}-officedocument.wordprocessingml.document.main+xml"/>'
+            "</Types>"
+        ),
+        "_rels/.rels": (
+            f'<Relationships xmlns="{space}/package/2006/relationships"><Relationship Id="a" '
+            f'Target="word/document.xml" Type="{space}/officeDocument/2006/relationships/officeDocument"/>'
+            "</Relationships>"
+        ),
+        "word/document.xml": (
+            f'<document xmlns="{space}/wordprocessingml/2006/main"><body><p><r><t>Pears.</t></r></p>'
+            f"{' ' * padding}</body></document>"
+        ),
+    }
+    with zipfile.ZipFile(data := io.BytesIO(), "w") as archive:
+        for name, text in files.items():
+            archive.writestr(name, text)
+    return {"document": {"name": "word", "format": "docx", "source": {"bytes": data.getvalue()}}}
+
+
 def adaptive(effort):
     return extra(thinking={"type": "adaptive"}, output_config={"effort": effort})
 
@@ -200,6 +228,7 @@ FACTS = [
     refuses(HAIKU_4_5, "citations with native output", "citations", user("Read.", document(cited=True)), **native()),
     refuses(NOVA, "citations", "citations", user("Read.", document(cited=True))),
     *(takes(model, "a PDF of 5 MB", user("Read.", LARGE_PDF)) for model in (SONNET, SONNET_4, NOVA)),
+    takes(NOVA, "a DOCX of 5 MB", user("Read.", docx(padding=5_000_000))),
     refuses(LLAMA, "a PDF of 5 MB", "size", user("Read.", LARGE_PDF)),
     refuses(QWEN, "an image in a result", "image", *tool_turn(content=[image()]), **tools()),
     # Caching

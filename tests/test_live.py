@@ -13,10 +13,12 @@ from botocore.exceptions import ClientError
 from pydantic import BaseModel
 
 from converse_loop import Loop
+from converse_loop._access import fault_of
 from converse_loop._bedrock.families import default_model
 from converse_loop.batch import run_batch
 from converse_loop.errors import SetupError
-from converse_loop.testing import LocalBedrock, error, offline, reasoning
+from converse_loop.sessions import SQLiteSessions
+from converse_loop.testing import LocalBedrock, error, offline, reasoning, reply
 from tests.helpers import INTERFACES, assistant, drive, user
 from tests.model_facts import (
     FACTS,
@@ -40,7 +42,7 @@ HOLDS, DIFFERS, UNTESTED = "holds", "DIFFERS", "not tested"
 # These speak of the account or of the moment, and not of what the model takes.
 NO_VERDICT = re.compile(
     r"identifier is invalid|not authorized|have access|not available|use case|end of its life|legacy|security token"
-    r"|Throttling|ServiceUnavailable|InternalServer|ModelNotReady|ResourceNotFound",
+    r"|operation not allowed|Throttling|ServiceUnavailable|InternalServer|ModelNotReady|ResourceNotFound",
     re.IGNORECASE,
 )
 
@@ -168,6 +170,36 @@ def test_reasoning_is_bound_to_its_prefix(client, report, model, changed):
     options |= {"system prompt": {"system": [SYSTEM]}, "tool": tools(more={"type": "string"})}.get(changed, {})
     fact = refuses(model, subject, "different conversation", *later, **options)
     report(model, fact.claim, *check(client, fact))
+
+
+def test_a_declined_turn_is_declined_again_until_it_is_left_out(request, client, report):
+    """With `--live --live-declined PROMPT`. The prompt is not kept here, since Claude could not then read this file."""
+    prompt = request.config.getoption("live_declined")
+    if not request.config.getoption("live"):
+        prompt = "Pears."
+        client = LocalBedrock(lambda asked: reply(stop_reason="refusal") if prompt in str(asked) else "OK.").client()
+    elif not prompt:
+        pytest.skip("needs --live-declined")
+    with SQLiteSessions(":memory:") as store:
+        loop = Loop(SONNET, client=client, sessions=store)
+        first, second = loop.run(prompt, session="s"), loop.run("Say OK.", session="s")
+        reasons = [turn.stop_reason for turn in loop.turns("s")]
+    holds = not first.done and second.done and reasons == [first.stop_reason, first.stop_reason, "end_turn"]
+    report(SONNET, "declines what still holds a declined turn", HOLDS if holds else DIFFERS, ", ".join(reasons))
+
+
+def test_a_block_on_the_account_is_known_for_one(request, client, report):
+    """Only an account that has not changed its data retention mode, or that AWS has blocked, can show this."""
+    model, claim = "us.anthropic.claude-fable-5-1", "refuses a blocked account in words that we know"
+    if not request.config.getoption("live"):
+        client = LocalBedrock([error("ValidationException", "Operation not allowed")]).client()
+    try:
+        client.converse(**takes(model, claim).request)
+    except ClientError as failure:
+        verdict = {"account": HOLDS, "throttling": UNTESTED, "outage": UNTESTED}.get(fault_of(failure).kind, DIFFERS)
+        report(model, claim, verdict, str(failure))
+    else:
+        report(model, claim, UNTESTED, "accepted")
 
 
 @pytest.mark.parametrize("region", ["ca-central-1", "ap-northeast-1", "ap-south-1"])
