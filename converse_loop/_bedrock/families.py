@@ -175,7 +175,7 @@ FAMILIES = {
     r"nova-2": _NOVA._replace(max_tokens=65_535, reasoning="unsigned", thinking="nova", server_tools=True),
     r"nova": _NOVA._replace(thinking_tag="thinking"),
     r"ergo": Family(max_tokens=131_072, force=_FORCE, samplers=0, cache="system", cache_read=0.03, native_output=True),
-    r"meta\.llama": Family(result_media=_MEDIA, stream_tools=False, call_markup=("<|python_tag|>",)),
+    r"meta\.llama": Family(result_media=_MEDIA, stream_tools=False, call_markup=("<|python_",)),
     r"mistral\.mistral-large-3": _MISTRAL_3._replace(force=("any",)),
     r"mistral\.ministral": _MISTRAL_3,
     r"mistral\.(mistral|pixtral)-large": _OLD_MISTRAL._replace(force=("any",)),
@@ -188,6 +188,7 @@ FAMILIES = {
     ),
     r"deepseek\.v3": _DEEPSEEK_3,
     r"deepseek\.": _DEEPSEEK._replace(stream_tools=False),
+    r"deepseek": _DEEPSEEK,
     r"writer|palmyra": Family(stream_tools=False),
     r"gpt-oss": _OPEN._replace(
         reasoning="unsigned",
@@ -210,6 +211,7 @@ FAMILIES = {
     r"gemma": Family(stop_sequences=False),
 }
 UNKNOWN_FAMILY = Family()
+CALL_MARKUP = tuple(sorted({markup for family in FAMILIES.values() for markup in family.call_markup}))
 # These facts cut across the families above. Here too the first pattern wins.
 _CACHE_MINIMUMS = {
     r"claude-(opus-5|haiku-5|sonnet-5-5|fable|mythos)": 512,

@@ -5,7 +5,7 @@ from typing import Any, cast
 
 from .._messages.json import plain
 from .._messages.outcomes import without_decider
-from .._messages.parts import Message, parts_of, text_of
+from .._messages.parts import Message, calls_in, parts_of, text_of
 from .._messages.stored import with_files
 from .._result import EndedCall, Result, StopReason
 from .calls import Call, Ending, Stage
@@ -63,8 +63,8 @@ def answer_text(state: State) -> str:
     if run.answer and run.answer.text is not None:
         return run.answer.text
     if run.outcome == "no_answer":  # The model may have written what it had to say beside its last call.
-        replies = (message for message in reversed(state.messages[run.began_at :]) if message["role"] == "assistant")
-        return next((text for message in replies if (text := text_of(parts_of(message))).strip()), "")
+        with_calls = filter(calls_in, map(parts_of, reversed(state.messages[run.began_at :])))
+        return next((text for parts in with_calls if (text := text_of(parts)).strip()), "")
     return run.shown or text_of(state.reply_parts)
 
 

@@ -15,6 +15,7 @@ from .rules import Limits, Rules
 from .state import State
 
 MAX_INVALID_ANSWERS = 2
+_GO_ON = "The history in this error's `result` can be continued."
 
 
 class Ask(NamedTuple):
@@ -156,17 +157,20 @@ def _neighbours(reply: OpenReply, belongs: Callable[[Call], bool]) -> list[Call]
 
 def _limit_reached(state: State, limits: Limits) -> errors.LimitExceeded | None:
     run = state.run
-    go_on = "The history in this error's `result` can be continued."
     if run.invalid_answers > MAX_INVALID_ANSWERS:
-        return errors.InvalidOutput(f"{run.invalid_answers} answers did not fit the output type. {go_on}")
+        return errors.InvalidOutput(f"{run.invalid_answers} answers did not fit the output type. {_GO_ON}")
     if limits.max_tool_calls is not None and run.calls > limits.max_tool_calls:
-        return errors.MaxToolCallsExceeded(f"The model made more than max_tool_calls={limits.max_tool_calls}. {go_on}")
+        return errors.MaxToolCallsExceeded(f"The model made more than max_tool_calls={limits.max_tool_calls}. {_GO_ON}")
     if limits.max_turns is not None and run.turns >= limits.max_turns:
-        return errors.MaxTurnsExceeded(f"No final answer within max_turns={limits.max_turns} model calls. {go_on}")
+        return errors.MaxTurnsExceeded(f"No final answer within max_turns={limits.max_turns} model calls. {_GO_ON}")
+    return budget_spent(state, limits)
+
+
+def budget_spent(state: State, limits: Limits) -> errors.LimitExceeded | None:
     if limits.token_budget is not None and _tokens(state) >= limits.token_budget:
-        return errors.TokenBudgetExceeded(f"The run used up token_budget={limits.token_budget}. {go_on}")
+        return errors.TokenBudgetExceeded(f"The run used up token_budget={limits.token_budget}. {_GO_ON}")
     if limits.cost_budget is not None and _dollars(state) >= limits.cost_budget:
-        return errors.CostBudgetExceeded(f"The run used up cost_budget=${limits.cost_budget}. {go_on}")
+        return errors.CostBudgetExceeded(f"The run used up cost_budget=${limits.cost_budget}. {_GO_ON}")
     return None
 
 

@@ -61,7 +61,8 @@ class _InFlight:
         if self.charge:
             return self.charge
         output = estimated_tokens(self.stream.content_so_far()) if self.stream else 0
-        return charge(self.model, {"inputTokens": estimated_tokens(self.request.params), "outputTokens": output + 1})
+        usage = {"inputTokens": estimated_tokens(self.request.params), "outputTokens": output + 1}
+        return charge(self.model, usage, self.request.params.get("serviceTier", {}).get("type", "default"))
 
 
 class _Try(NamedTuple):
@@ -118,11 +119,16 @@ class Model:
         """Raise a UsageError for parts that cannot be sent, before they are stored. This may block."""
         self.target.check(messages)
 
-    def ask(self, question: Question, span: Span = NO_SPAN) -> Steps[ModelTurn]:
-        """A reply that was cut or declined is asked for again where that may help, and stands if it does not."""
+    def ask(
+        self, question: Question, span: Span = NO_SPAN, has_budget: Callable[[list[Charge]], bool] = lambda _: True
+    ) -> Steps[ModelTurn]:
+        """A reply that was cut or declined is asked for again where that may help, and stands if it does not.
+
+        `has_budget` says whether another try may be paid for, after the tries so far.
+        """
         experiment, best = yield from self._get_reply(question, span)
         latest: _Try | None = best
-        while latest and latest.reply["stop_reason"] in _MAY_IMPROVE:
+        while latest and latest.reply["stop_reason"] in _MAY_IMPROVE and has_budget([*self._discarded, latest.charge]):
             if not (fault := (yield from self._scheduler.finish(partial(experiment.improve, latest.reply)))):
                 break
             log.info("Calling the model again. %s", fault)

@@ -22,9 +22,11 @@ from .._core.steps import (
     Stop,
     Summarise,
     UseChildren,
+    budget_spent,
     next_step,
 )
 from .._messages.parts import is_prompt, log
+from .._messages.usage import Charge
 from ..events import TextDelta, TurnEnd
 from .answers import Answers, Streamed
 from .calls import Calls
@@ -139,7 +141,8 @@ class Runner:
         try:
             if turn is None:
                 self._scheduler.require()
-                asking = self.model.ask(self.question(), self._span.without_replies() if is_screened else self._span)
+                span = self._span.without_replies() if is_screened else self._span
+                asking = self.model.ask(self.question(), span, self._has_budget)
                 turn = yield from relay(asking, shown.hold_back if is_screened else shown.convert)
             reply = turn.reply
             if is_screened:
@@ -160,6 +163,9 @@ class Runner:
             reply["text"], reply["stop_reason"], dict(reply["usage"]), citations=citations, _charge=turn.charge
         )
         yield from keeper.meter.report()
+
+    def _has_budget(self, tries: list[Charge]) -> bool:
+        return not budget_spent(transitions.add_charges(self._keeper.state, tries), self._rules.limits)
 
     def question(self) -> Question:
         state = self._keeper.state

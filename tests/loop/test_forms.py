@@ -200,7 +200,9 @@ def test_a_thinking_tag_may_arrive_a_letter_at_a_time(bedrock):
 )
 def test_a_call_written_as_text_is_seen(text):
     assert written_as_call(text, {"stock"})
-    assert not written_as_call(text, {"stocktake"})
+    assert not written_as_call(text, ())
+    is_markup = text.startswith(("<tool_call>", "[TOOL_CALLS]", "<|tool_call", "<|channel|>", "<|python_tag|>"))
+    assert written_as_call(text, {"stocktake"}) == is_markup
 
 
 @pytest.mark.parametrize(
@@ -213,6 +215,8 @@ def test_a_call_written_as_text_is_seen(text):
         'For example:\n{"name": "stock", "arguments": {}}',
         '{"name": "stock", "arguments": {}}\nis what I would send.',
         "Qwen writes `<function=stock>` for that.",
+        "<tool_call> is the tag for that, and it ends with </tool_call>.",
+        'Qwen writes:\n```\n<tool_call>\n{"name": "f", "arguments": {}}\n</tool_call>\n```',
         '```python\nstock(item="pear")\n```',
         'Let me give an example.\n```json\n{"name": "stock", "arguments": {}}\n```',
         'The request was: {"name": "stock", "arguments": {}}',

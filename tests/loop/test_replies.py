@@ -81,6 +81,20 @@ def test_the_callers_own_limit_is_kept_and_chat_asks_once(bedrock):
     assert len(bedrock.requests) == 3
 
 
+@pytest.mark.parametrize(("budget", "text"), [(110, "It began"), (111, "Whole.")])
+def test_more_room_is_not_paid_for_once_the_budget_is_spent(bedrock, budget, text):
+    bedrock.script(CUT, "Whole.")
+    assert bedrock.loop(token_budget=budget).run("Go").text == text
+
+
+def test_a_broken_stream_is_priced_at_its_own_tier(bedrock):
+    def cost(**options):
+        bedrock.script(error("InternalServerException", after="It began"), reply("Whole.", usage=USAGE))
+        return drive("stream", bedrock.loop(NOVA, **options), "Go").cost
+
+    assert cost(serviceTier={"type": "flex"}) == pytest.approx(cost(serviceTier={"type": "priority"}) / 3.5, rel=0.02)
+
+
 def test_the_first_try_is_charged_when_the_deadline_ends_the_second(bedrock):
     bedrock.script(CUT, delay(PATIENCE, "Late."))
     result = bedrock.loop().run("Go", timeout=1)
@@ -172,6 +186,25 @@ def test_a_declined_turn_does_not_block_later_prompts(bedrock, store, interface,
     assert (loop.run("Thanks.", session="s").done, len(bedrock.requests)) == (True, asked + 1)
 
 
+def test_a_bare_history_gets_past_a_reply_that_had_begun_when_it_was_declined(bedrock):
+    bedrock.script("Noted.", reply("I can", stop_reason="refusal"))
+    bedrock.respond(declining("refusal"))
+    messages, done = [], []
+    for prompt in ("My locker is K-41.", "Explain FLAGGED.", "Good morning.", "Are you there?", "Thanks."):
+        result = bedrock.loop().run([*messages, user(prompt)])
+        messages, done = result.messages, [*done, result.done]
+    assert done == [True, False, False, True, True]
+    assert all(words in str(bedrock.sent()) for words in ("K-41", "Are you there?"))
+
+
+def test_a_session_gets_past_a_cause_that_lies_far_back(bedrock, store):
+    bedrock.script("Noted.", "Noted.", "Noted.")
+    bedrock.respond(declining("refusal"))
+    loop = bedrock.loop(sessions=store)
+    prompts = ("FLAGGED", "Two", "Three", "Four", "Five", "Six")
+    assert [loop.run(prompt, session="s").done for prompt in prompts] == [True, True, True, False, True, True]
+
+
 def test_each_trial_is_charged(bedrock, store):
     declined = reply(stop_reason="refusal", usage=USAGE)
     bedrock.script(declined, declined, reply("Hello.", usage=USAGE))
@@ -194,11 +227,19 @@ def test_nothing_is_left_out_for_a_new_prompt_that_is_declined_itself(bedrock, s
 
 # The account and the settings
 
-BLOCKS = ["Operation not allowed", "data retention mode 'default' is not available", "Words that nobody has seen yet."]
+BLOCKS = [
+    "Operation not allowed",
+    "data retention mode 'default' is not available",
+    "Words that nobody has seen yet.",
+    "Malformed input request: #: extraneous key [top_k] is not permitted, please reformat your input and try again.",
+    "top_k: Input should be a valid integer",
+    "system.1: text content blocks must be non-empty",
+    "The guardrail's content policy is not available.",
+]
 
 
 @pytest.mark.parametrize("words", BLOCKS)
-def test_a_block_on_the_account_is_not_blamed_on_a_prompt(bedrock, store, words):
+def test_a_fault_of_the_account_or_the_settings_is_not_blamed_on_a_prompt(bedrock, store, words):
     bedrock.respond(lambda request: invalid(words) if request["modelId"] == CLAUDE else "Hello.")
     assert bedrock.loop(fallback=[NOVA]).run("Go").model == NOVA
 
@@ -265,14 +306,42 @@ def test_a_familys_markup_beside_a_call_reaches_nobody(bedrock, interface, model
     ("model", "said", "text"),
     [
         (DEEPSEEK, f"It is 3.{DSML}", "It is 3."),
+        (DEEPSEEK, ["It is 3.", DSML], "It is 3."),
         (QWEN, "The <tool_call> tag begins a call.", "The <tool_call> tag begins a call."),
         (KIMI, " <think> It is 3.", "It is 3."),
+        ("deepseek-r1:7b", "<think>Hm.</think>It is 3.", "It is 3."),
     ],
 )
 def test_an_answer_loses_stray_markup_and_keeps_talk_about_it(bedrock, interface, model, said, text):
     bedrock.script(said)
     result, events = watched(interface, bedrock, model, tools=[add])
     assert result.text == on_screen(events) == text
+
+
+@pytest.mark.parametrize(
+    ("model", "said"),
+    [
+        (QWEN, '<tool_call>\n{"name": "sum", "arguments": {"a": 7731}}\n</tool_call>'),
+        (QWEN, 'I will add. <tool_call>{"a": 7731, "na'),
+        (DEEPSEEK, f'Sure.\n{DSML}>\n<\uff5cDSML\uff5cinvoke name="sum">7731'),
+        (KIMI, "<|tool_calls_section_begin|> <|tool_call_begin|> functions.sum:0 <|tool_call_argument_begin|> 7731"),
+        (GPT_OSS, "<|channel|>analysis<|message|>7731 should be it.<|end|><|start|>assistant<|channel|>final"),
+        (LLAMA, "<|python_start|>add(a=7731)<|python_end|>"),
+        ("smollm2", '<tool_call>[{"name": "func_name", "arguments": {"a": "%s"}}]' % ("7731 " * 99)),
+    ],
+    ids=lambda text: text[:20],
+)
+def test_markup_is_no_answer_though_its_call_is_broken_or_names_no_tool(bedrock, interface, model, said):
+    bedrock.script(said, "3")
+    result, events = watched(interface, bedrock, model, tools=[add])
+    assert result.text == "3"
+    assert "7731" not in "".join(delta.text for delta in of_type(events, TextDelta))
+
+
+def test_a_reply_that_was_sent_back_does_not_stand_in_for_an_empty_one(bedrock):
+    bedrock.script('{"name": "add", "arguments": {"a": 1}}', reply(), reply())
+    result = bedrock.loop(tools=[add]).run("Go")
+    assert (result.stop_reason, result.text) == ("no_answer", "")
 
 
 @pytest.mark.parametrize("model", [CLAUDE, LLAMA])

@@ -11,7 +11,7 @@ from itertools import combinations
 from typing import TypeVar
 
 from ..._aws.clients import code_of
-from ..._messages.parts import Reply, is_prompt, reply_end
+from ..._messages.parts import Reply, reply_end
 from ..._messages.tokens import estimated_tokens
 from ..._messages.usage import input_tokens
 from ...errors import BadReply, ContextOverflow
@@ -172,14 +172,18 @@ class Experiment:
     def _without_declined(self, plan: Plan) -> Iterator[Plan]:
         """A classifier declines every request that still holds the cause. Each trial is paid for, so there are few.
 
-        The latest prompt and what followed it are never suspects, since an answer without them would be wrong.
+        The latest prompt and what followed it are never suspects, since an answer without them would be wrong. The
+        last trial, without all that came before, is made only if the turn before this one failed too.
         """
         task, view = latest_prompt(self._messages), plan.view
         declined = {position for position in view.declined if position < task and position not in view.refused}
         if not (suspects := declined | {*unanswered(self._messages, view)}):
             return
-        began = next((i for i in range(min(suspects), -1, -1) if is_prompt(self._messages[i])), 0)
-        for positions in filter(None, (declined, suspects, range(began, task))):
+        # A history does not show that a reply which had begun was declined, so the cause may lie before the suspects.
+        began = latest_prompt(self._messages[: min(suspects)])
+        with_earlier = suspects | {*range(began, min(suspects))}
+        everything = range(task if task - 1 in suspects else 0)
+        for positions in filter(None, (declined, suspects, with_earlier, everything)):
             yield self._cut(plan, (view.refusing([*positions]), (_DECLINED_MESSAGES,)))
 
     # A request that is too large.

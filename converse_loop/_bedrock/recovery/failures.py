@@ -58,7 +58,8 @@ _NO_MODEL = (
     "|operation not allowed|data retention|your account|this account"
 )
 _ABOUT_A_FILE = r"\b(image|document|video|audio|pdf|mime|file)s?\b|s3uri|^validation error$"
-_ABOUT_MESSAGES = r"messages?\b|conversation|content|prompt|\binput\b|\btext\b|block\b|tool_?(use|result)"
+_ABOUT_MESSAGES = r"messages?\b|conversation|content|prompt|\btext\b|block\b|tool_?(use|result)"
+_ABOUT_SETTINGS = r"\bsystem\b|\btools\.|(tool|inference|output)_?config|guardrail|prompt ?(variable|caching)"
 _FILE_CAUSES = {
     "password|encrypt": "it is protected by a password",
     "exceed|maximum|too (large|many)": "it is too large, or has too many pages",
@@ -134,7 +135,8 @@ def fault_of(error: BaseException) -> Fault:
         return Fault("prompt")
     if re.search(_ABOUT_A_FILE, words):
         return Fault("file", next(cause for pattern, cause in _FILE_CAUSES.items() if re.search(pattern, words)))
-    return Fault("prompt" if kind is Failure.OVERFLOW or re.search(_ABOUT_MESSAGES, words) else "unexplained")
+    blames_messages = re.search(_ABOUT_MESSAGES, words) and not re.search(_ABOUT_SETTINGS, words)
+    return Fault("prompt" if kind is Failure.OVERFLOW or blames_messages else "unexplained")
 
 
 def may_be_refusal(error: BaseException) -> bool:

@@ -24,7 +24,7 @@ class LiveText:
 
     def add(self, text: str) -> list[TextDelta | ReasoningDelta]:
         """More of the current block's text."""
-        if not self._tags:
+        if not self._tags or self._current == "cited":
             return [*self._answer(text)]
         deltas: list[TextDelta | ReasoningDelta] = []
         for delta in self._tags.split(text):

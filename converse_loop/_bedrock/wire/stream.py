@@ -10,7 +10,7 @@ from ..._aws import private
 from ..._messages.parts import CallDelta, Part
 from ...errors import BadReply
 from ...events import ReasoningDelta, TextDelta
-from ..recovery.failures import StalledStream, quote
+from ..recovery.failures import StalledStream, came_midstream, quote
 from .live_text import LiveText
 from .silence import SilenceAlarm
 
@@ -55,7 +55,7 @@ class ReplyStream:
                 for event in batch:
                     self._add(event, deltas)
         except Exception as error:
-            if "blocked by content filtering" not in str(error):
+            if not (came_midstream(error) and "blocked by content filtering" in str(error)):
                 raise
             self._response["stopReason"] = "content_filtered"  # Midway, a filter arrives as an error.
             self._batches = iter(())

@@ -9,9 +9,8 @@ class ThinkingTags:
 
     def __init__(self, tag: str) -> None:
         self._start, self._end = f"<{tag}>", f"</{tag}>"
-        self.has_section = False
         self._held = ""
-        self.in_section = self._in_answer = False
+        self.in_section = self._has_section = self._in_answer = False
 
     def split(self, text: str) -> list[TextDelta | ReasoningDelta]:
         text, self._held = self._held + text, ""
@@ -26,9 +25,12 @@ class ThinkingTags:
         return [*deltas, TextDelta(text)] if text else deltas
 
     def flush(self) -> list[TextDelta | ReasoningDelta]:
-        """What was held back, once the text has ended. A section that never ends is reasoning too."""
+        """What was held back, once the text has ended. A section that never ends is reasoning too.
+
+        Blank text before the answer is dropped, since a section may follow it.
+        """
         held, self._held = self._held, ""
-        if not held:
+        if not held.strip():
             return []
         return [ReasoningDelta(held) if self.in_section else TextDelta(held)]
 
@@ -37,10 +39,10 @@ class ThinkingTags:
         return [] if self.in_section else self.flush()
 
     def _between_sections(self, text: str) -> str:
-        if self.has_section:
+        if self._has_section:
             text = text.lstrip()
         if text.lstrip().startswith(self._start):
-            self.in_section = self.has_section = True
+            self.in_section = self._has_section = True
             return text.lstrip().removeprefix(self._start)
         if self._start.startswith(text.lstrip()):
             self._held = text
@@ -81,4 +83,4 @@ def with_reasoning_apart(parts: list[Part], tag: str, *, may_stray: bool) -> lis
         and (open_one := apart[-1].get("reasoningContent", {}).get("reasoningText"))
     ):
         apart[-1] = {"text": open_one["text"].lstrip()}
-    return apart if tags.has_section else parts
+    return apart

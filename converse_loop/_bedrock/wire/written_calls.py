@@ -5,6 +5,8 @@ import re
 from collections.abc import Collection
 from typing import Any
 
+from ..families import CALL_MARKUP
+
 # These are compiled when they are first used, since few replies name a tool.
 _CODE = r"(?s)```.*?```|`[^`\n]*`"
 _LAST_FENCE = r"```(\w*+)((?:[^`]|`(?!``))*+)```\Z"
@@ -20,6 +22,8 @@ _MARKUP = (
     r"|^Action: *([\w-]+)\nAction Input:"
     r"|\[Called the tool ([\w-]+) with \{"
 )
+# Markup that begins a line or a sentence is a call, even a broken one or one to no such tool, unless words follow it.
+_BARE_MARKUP = rf'(?m)(?:^|[.:!?])[ \t]*(?:{"|".join(map(re.escape, CALL_MARKUP))})(?![^\s"({{<]* [a-z]+ )'
 _PYTHON_CALL = r"(?s)(?:\[|print\()?(?:default_api\.|functions\.)?([\w-]+)\((?:\w+=.*)?\)[\])]?"
 _JSON_START = r"(?m)(?:^|(?<=[:.] ))[\[{]"
 _INTENT = r"(?i)\b(let me|let's|i'll|i will|i am going to|i'm going to|i need to|i would like to)\b"
@@ -51,7 +55,7 @@ class CallWatch:
     """
 
     def __init__(self, tool_names: Collection[str], markup: tuple[str, ...]) -> None:
-        self._tool_names, self._markup = tool_names, markup
+        self._tool_names, self._markup = tool_names, CALL_MARKUP if tool_names else markup
         self._held = self._last_character = ""
         self._is_at_start, self._holds_the_rest = True, False
 
@@ -70,6 +74,8 @@ class CallWatch:
                 break
             self._is_at_start = False
             end = self._next_suspect(text, end + 1)
+        if shown < end < len(text) and text[end - 1] == "\n":  # If a block is dropped, so is the break before it.
+            end -= 1
         self._held, self._last_character = text[end:], text[:end][-1:]
         return text[shown:end]
 
@@ -105,7 +111,9 @@ class CallWatch:
 
 
 def written_as_call(text: str, tool_names: Collection[str]) -> bool:
-    """Whether this text is a call to one of these tools, and no answer. Talk about a tool, or an example, is not."""
+    """Whether a model with these tools wrote a call, and no answer. Talk about a tool, or an example, is none."""
+    if tool_names and any(each in text for each in CALL_MARKUP) and re.search(_BARE_MARKUP, re.sub(_CODE, "", text)):
+        return True
     if not any(name in text for name in tool_names):
         return False
     text = text.strip()
