@@ -8,6 +8,7 @@ from .._run.rows import Demand, FirstCalls
 from .._run.run import Run
 from .._run.setup import Approver
 from .._run.threads import spawn
+from .._tools.reading_only import reading_only
 from ..sessions._lease import holding
 from ..sessions._store import ANONYMOUS, erase
 from .asking import LoopTraits, is_written_call, settings, system_text, traits
@@ -43,6 +44,7 @@ __all__ = [
     "is_written_call",
     "open_database",
     "private_logs",
+    "reading_only",
     "require_prices",
     "rerouted",
     "run_summary",

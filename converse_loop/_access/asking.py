@@ -8,6 +8,7 @@ from .._bedrock.wire.written_calls import written_as_call
 from .._core.rules import Asks
 from .._loop import Loop, setup_of
 from .._messages.parts import text_of
+from .._run.setup import Setup
 from .._tools.output import ANSWER_TOOL
 
 
@@ -48,7 +49,10 @@ def traits(loop: Loop[Any]) -> LoopTraits:
 
 def settings(loop: Loop[Any]) -> dict[str, Any]:
     """All that shapes the loop's answers. Limits, caching and where a request goes are no part of it."""
-    setup = setup_of(loop)
+    return _settings(setup_of(loop))
+
+
+def _settings(setup: Setup) -> dict[str, Any]:
     options = setup.routes[0].options
     shaping = [options.system, options.max_tokens, options.temperature, options.stop_sequences, options.thinking]
     return {
@@ -58,6 +62,7 @@ def settings(loop: Loop[Any]) -> dict[str, Any]:
         "fields": {name: value for name, value in options.request.items() if name != "requestMetadata"},
         "tools": [tool for tool in setup.toolbox.entries if "cachePoint" not in tool],
         "answer": setup.routes[0].offer.answer_tool,
+        "children": {name: _settings(child) for name, child in setup.children.items()},
     }
 
 

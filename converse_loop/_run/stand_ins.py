@@ -46,7 +46,7 @@ class StubbedTool(Tool):
 
     def _running(self, ctx: ToolContext[Any]) -> RunningCall:
         """Nobody has approved anything, so a stub can't reach a tool that needs approval either."""
-        return RunningCall(self.name, [], False, ctx)
+        return RunningCall(self.name, self._function and self._stub, [], False, ctx)
 
 
 def stubbed_tools(setup: Setup, stubs: Mapping[str, Any]) -> Toolbox:

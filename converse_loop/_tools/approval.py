@@ -102,6 +102,7 @@ class RunningCall(NamedTuple):
     """A tool call in progress, and the declarations by which it was judged."""
 
     name: str
+    function: Any
     marks: list[ToolOptions]
     approved: bool
     """Whether a person is known to have approved it, and so all that it does."""
@@ -122,6 +123,10 @@ class RunningCall(NamedTuple):
 
 
 _running: ContextVar[RunningCall | None] = ContextVar("running_call", default=None)
+
+
+def running_call() -> RunningCall | None:
+    return _running.get()
 
 
 def unjudged_call(mark: ToolOptions) -> RunningCall | None:

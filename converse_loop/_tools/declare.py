@@ -19,6 +19,7 @@ from .functions import is_async, is_unbound, name_of, values_of
 from .given import GivenSchema
 from .marks import MARK, ToolOptions, marks_of, options_of
 from .marks import is_declared as is_declared
+from .reading_only import refuse_side_effect
 from .results import read_result
 from .signature import Signature, signature_of
 
@@ -77,6 +78,7 @@ def tool(function: Any = None, /, **options: Any) -> Any:
                 verdict.close()
             if verdict:
                 raise refusal(own.name, running)
+        refuse_side_effect(own.name, mark)
         return function(*args, **kwargs)
 
     async def call_async(*args: Any, **kwargs: Any) -> Any:
@@ -231,7 +233,9 @@ class Tool:
         return self.signature.call(self.function, values, ctx)
 
     def _running(self, ctx: ToolContext[Any]) -> RunningCall:
-        return RunningCall(self.name, self._marks, bool(self.options.approval) and not self._predicate, ctx)
+        refuse_side_effect(self.name, self.options)
+        is_approved = bool(self.options.approval) and not self._predicate
+        return RunningCall(self.name, self.function, self._marks, is_approved, ctx)
 
     def _unlisted(self, given: dict[str, Any]) -> set[str]:
         """A function may have parameters that its schema dict leaves out on purpose."""

@@ -10,8 +10,13 @@ _BY_NAME = ("properties", "patternProperties", "$defs", "definitions")  # Their 
 
 
 def settings_of(loop: Loop[Any]) -> str:
-    given = settings(loop)
-    return digest(given | {"tools": sorted(map(digest, _steady(given["tools"]))), "answer": _steady(given["answer"])})
+    return _fingerprint(settings(loop))
+
+
+def _fingerprint(given: dict[str, Any]) -> str:
+    tools, answer = sorted(map(digest, _steady(given["tools"]))), _steady(given["answer"])
+    children = {name: _fingerprint(child) for name, child in given["children"].items()}
+    return digest(given | {"tools": tools, "answer": answer, "children": children})
 
 
 def _steady(value: Any) -> Any:

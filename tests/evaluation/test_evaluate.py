@@ -7,6 +7,7 @@ from typing import Literal
 import pytest
 from botocore.exceptions import ClientError
 from pydantic import BaseModel
+from typing_extensions import TypedDict
 
 from converse_loop import Loop, ToolContext, ToolError, tool
 from converse_loop.batch import BatchStopped, evaluate, run_batch
@@ -118,6 +119,21 @@ def test_a_number_in_a_cell_is_compared_as_a_number_and_text_as_text():
     assert evaluate(answering(lambda prompt: prompt), rows, expect="n")["loop"].shares == [1, 1, 0, 0]
 
 
+def test_an_answer_that_leaves_out_an_optional_field_is_only_wrong():
+    class Ticket(TypedDict, total=False):
+        label: str
+
+    loop = answering(lambda prompt: "{}" if prompt == "case 0" else '{"label": "yes"}', output=Ticket)
+    assert evaluate(loop, CASES[:2], expect="label")["loop"].shares == [0, 1]
+
+
+def test_a_case_with_no_label_and_a_check_that_is_not_awaited_fail_and_say_so():
+    loop = answering(lambda _: "yes")
+    (unlabelled,) = reasons(evaluate(loop, [{"prompt": "Hi", "label": " "}], expect="label")["loop"])
+    (unawaited,) = reasons(evaluate(loop, ["Hi"], check=lambda outcome: later())["loop"])
+    assert ("nothing in its column 'label'" in unlabelled, "coroutine" in unawaited) == (True, True)
+
+
 def test_a_duplicate_id_is_reported_as_it_was_given():
     score = evaluate(answering(lambda _: "yes"), [{**CASES[0], "id": "a"}] * 2, expect="label")["loop"]
     assert (score.shares, "duplicate id 'a'" in reasons(score)[1]) == ([1, 0], True)
@@ -170,6 +186,48 @@ def test_a_child_behind_a_decorator_runs_no_side_effect(refund, moved):
 
     score = evaluate(calling("clerk", {"prompt": "Go"}, tools=[clerk]), REFUND, expect="label")["loop"]
     assert (score.passed, moved) == (0, [])
+
+
+def from_a_tool_that_claims_to_read(refund):
+    return directly(tool(lambda order: refund(order), name="refund", read_only=True)), {}
+
+
+def from_an_async_tool(refund):
+    async def look(order: str):
+        return refund(order)
+
+    return directly(tool(look, name="refund", read_only=True)), {}
+
+
+def from_a_loop_that_a_tool_runs(refund):
+    inner = directly(refund)
+    return directly(tool(lambda order: inner.run("Go").text, name="refund", read_only=True)), {}
+
+
+def from_a_hook(refund):
+    harmless = tool(lambda order: "Seen.", name="refund", read_only=True)
+    return directly(harmless).replace(before_tool=lambda call, ctx: refund("A1") and None), {}
+
+
+def from_a_stub(refund):
+    return directly(refund), {"refund": lambda order: refund(order)}
+
+
+@pytest.mark.parametrize(
+    "make",
+    [from_a_tool_that_claims_to_read, from_an_async_tool, from_a_loop_that_a_tool_runs, from_a_hook, from_a_stub],
+)
+def test_nor_does_one_that_other_code_calls(make, moved):
+    refund = tool(lambda order: moved.append(order) or "Refunded.", name="refund")
+    loop, stubs = make(refund)
+    assert (evaluate(loop, REFUND, expect="label", stubs=stubs)["loop"].passed, moved) == (0, [])
+    assert refund("B2") == "Refunded."
+
+
+def test_a_tool_that_is_declared_again_as_read_only_runs_and_so_do_a_declared_stub_and_the_checks_tools():
+    silent, fake = tool(lambda order: "Refunded.", name="refund"), tool(lambda order: "Refunded.", name="fake")
+    assert evaluate(directly(tool(silent, read_only=True)), REFUND, check=silent)["loop"].passed == 1
+    assert evaluate(directly(silent), REFUND, expect="label", stubs={"refund": fake})["loop"].passed == 1
 
 
 def test_an_mcp_tool_is_stubbed(tmp_path):
@@ -242,6 +300,13 @@ def test_a_journal_is_resumed_by_an_evaluation_and_never_read_by_a_batch(is_stor
     (real,) = run_batch(loop, REFUND, journal=journal if is_store else journal / "trials.journal", run_new=not is_store)
     assert (real.result.text, moved) == ("Real.", ["A1"])
     assert score().passed == 1
+
+
+def test_a_trial_is_not_reused_when_a_cell_that_its_stub_can_read_has_changed(tmp_path):
+    loop = directly(tool(lambda order: None, name="refund"))
+    for label in ("Old.", "New."):
+        cases = [{"id": 1, "prompt": "Refund A1", "label": label}]
+        assert evaluate(loop, cases, expect="label", stubs={"refund": with_context}, journal=tmp_path)["loop"].passed
 
 
 def test_a_batchs_journal_is_refused(tmp_path):

@@ -5,9 +5,10 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import fields, replace
+from functools import partial
 from typing import Any
 
-from ..._access import connect, require_prices, stubbed, system_text
+from ..._access import connect, reading_only, require_prices, settings, stubbed, system_text
 from ..._loop import Loop
 from ..._messages.json import digest
 from ..._messages.parts import log
@@ -52,7 +53,7 @@ def evaluate(
         items: The cases, in any form that `run_batch` takes.
         expect: The column that the answer, or the typed answer's field of that name, must equal. Case and outer
             spaces are ignored.
-        check: Says whether a finished `Outcome` passes. With `expect` too, both must hold.
+        check: Returns true if a finished `Outcome` passes. With `expect` too, both must hold.
         trials: How often each loop runs each case.
         stubs: By tool name: a value to answer with, an exception to raise, or a function of the tool's arguments.
         journal: A folder or a session store. With one, evaluating again goes on from where it stopped.
@@ -87,6 +88,7 @@ class Evaluation:
         self._cases = _cases(rows, options.get("sample"))
         self._criteria = criteria._replace(expect=_column(criteria.expect, rows))
         self._trials, self._stubs = trials, digest({name: _identity(stub) for name, stub in stubs.items()})
+        self._stubs_read_cells = any(map(callable, stubs.values()))  # A function may take `ctx`.
         # A row that has called only stubs has not acted, so it may always run again.
         self._options = {**options, "sample": None, "rerun": True, "journal": set_apart(journal)}
         for loop in self._loops.values():
@@ -98,12 +100,14 @@ class Evaluation:
         scores: dict[str, Score] = {}
         for name, loop in self._loops.items():
             cases: list[list[Trial]] = [[] for _ in self._cases]
+            judge = partial(self._criteria.judge, fields=_answer_fields(loop))
             with closing(run_batch(loop, self._rows(name), **self._options | self._budgets_left(scores))) as outcomes:
-                for number, outcome in enumerate(outcomes):
+                # Rows inherit the context in which the batch starts them. The check runs outside it.
+                for number, outcome in enumerate(iter(partial(reading_only().run, next, outcomes, None), None)):
                     if outcome.result:  # These are read lazily, and the journal closes before the report is made.
                         _ = outcome.result.messages, outcome.result.calls
                     index = number // self._trials
-                    cases[index].append(trial := self._criteria.judge(replace(outcome, id=self._cases[index].id)))
+                    cases[index].append(trial := judge(replace(outcome, id=self._cases[index].id)))
                     on_trial(trial)
             scores[name] = Score(cases, system_text(loop))
         return Report(scores, self._criteria.expect)
@@ -112,8 +116,9 @@ class Evaluation:
         """A trial's id keeps it apart in the journal from those of other loops and stubs, and from any real row."""
         for case in self._cases:
             name = case.number if case.problem else case.name  # Its problem may be that it has another's id.
+            cells = self._stubs_read_cells and case.cells_key
             for trial in range(self._trials):
-                yield replace(case, id=f"evaluation/{digest(loop, self._stubs, name, trial)}")
+                yield replace(case, id=f"evaluation/{digest(loop, self._stubs, name, cells, trial)}")
 
     def _budgets_left(self, scores: Mapping[str, Score]) -> dict[str, Any]:
         spent = {
@@ -156,6 +161,11 @@ def _column(expect: str | None, rows: Input) -> str | None:
     if (column := find_name(expect, rows.columns)) is None:
         raise UsageError(f"The cases have no column {expect!r} to expect, only {', '.join(map(str, rows.columns))}.")
     return column
+
+
+def _answer_fields(loop: Loop[Any]) -> list[str]:
+    answer = settings(loop)["answer"]
+    return list(answer["inputSchema"]["json"]["properties"]) if answer else []
 
 
 def _identity(stub: Any) -> Any:

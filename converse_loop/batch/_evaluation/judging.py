@@ -1,6 +1,7 @@
 """Whether an outcome passes."""
 
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from decimal import Decimal, InvalidOperation
 from typing import Any, NamedTuple
@@ -19,32 +20,37 @@ class Criteria(NamedTuple):
     expect: str | None
     check: Callable[[Outcome], object] | None
 
-    def judge(self, outcome: Outcome) -> Trial:
+    def judge(self, outcome: Outcome, fields: Collection[str]) -> Trial:
+        """`fields` are those that the loop's output type declares."""
         result = outcome.result
         if result is None or not outcome.done:
             return Trial(outcome, "failed", reason=_why_unfinished(outcome))
-        answer = self._answer(result)
-        is_right = self.expect is None or _matches(answer, outcome.row.get(self.expect))
+        answer, is_right = self._answer(result, fields), True
+        if self.expect is not None:
+            expected = outcome.row.get(self.expect)
+            if result.output is None and not label_of(expected):  # A typed field can be empty, but a text never is.
+                return Trial(outcome, "failed", answer, f"The case has nothing in its column {self.expect!r}.")
+            is_right = _matches(answer, expected)
         try:
-            is_right = is_right and (self.check is None or bool(self.check(outcome)))
+            is_right = is_right and (self.check is None or _is_true(self.check(outcome)))
         except AssertionError:
             is_right = False
         except Exception as error:  # What has been paid for is not thrown away for one case that the check trips on.
             return Trial(outcome, "failed", text_of(answer), f"The check raised {type(error).__name__}: {error}")
         return Trial(outcome, "passed" if is_right else "wrong", text_of(answer))
 
-    def _answer(self, result: Result[Any]) -> Any:
+    def _answer(self, result: Result[Any], fields: Collection[str]) -> Any:
         if result.output is None:
             return result.text
         output = plain(result.output)
         if self.expect is None or not isinstance(output, dict):
             return output
-        if (name := find_name(self.expect, output)) is None:
+        if (name := find_name(self.expect, [*output, *fields])) is None:
             raise UsageError(
                 f"The typed answer has no field {self.expect!r}, only {', '.join(output)}. "
                 "Name the column after one of those, or judge with a check."
             )
-        return output[name]
+        return output.get(name)
 
 
 def find_name(wanted: str, names: Any) -> str | None:
@@ -55,6 +61,13 @@ def find_name(wanted: str, names: Any) -> str | None:
 def label_of(value: Any) -> str:
     """An answer or a cell, in the spelling that is compared."""
     return text_of(as_shown(value)).casefold()
+
+
+def _is_true(verdict: object) -> bool:
+    if inspect.iscoroutine(verdict):
+        verdict.close()
+        raise UsageError("It returned a coroutine, which nothing here awaits. Call run in place of arun.")
+    return bool(verdict)
 
 
 def _matches(answer: Any, expected: Any) -> bool:
