@@ -117,6 +117,13 @@ class Batch:
                 yield row, outcome
         if self.quota.stopped:
             raise self.quota.stopped
+        if unused := sorted({*self._plan.approvals, *self._plan.results} - self._runner.taken):
+            log.warning(
+                "No row was waiting for %d of the decisions and results, such as that for %s, so they were not used. "
+                "Either the call has had its answer, or the id is wrong.",
+                len(unused),
+                unused[0],
+            )
 
     def rest(self, start: int) -> Iterator[tuple[Row, Outcome]]:
         """After an early stop: what the journal has of the rows from this index on."""

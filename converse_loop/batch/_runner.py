@@ -1,7 +1,7 @@
 """Running one row as a session, on this machine or behind a queue."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -12,6 +12,7 @@ from .._loop import Loop
 from .._options import RunOptions
 from .._result import Result
 from ..errors import BatchStopped, UsageError, WouldRepeat
+from ..events import ToolCall
 from ._attempt import Attempt
 from ._ledger import Ledger
 from ._outcome import Outcome
@@ -35,6 +36,8 @@ class RowRunner:
     """Called when a row that has run before starts afresh."""
     first_turn: Callable[[str], ModelTurn | None] = lambda session: None
     """A session's first reply, if a job has given it."""
+    taken: set[str] = field(default_factory=set)
+    """The ids of the approvals and results that a row was waiting for."""
 
     def run(self, row: Row, timeout: float | None = None) -> Outcome:
         """Never raises: a row fails alone."""
@@ -117,21 +120,28 @@ class RowRunner:
         if run is None:
             options["request_id"] = "row"  # Another worker may be starting the same row.
             return lambda: self._complete(row, row.content(), options, turn)
+        # A result also settles a call that was cut off before it could say that it was deferred.
+        if given := self._take(self.results, [*run.result.waiting, *run.result.unknown]):
+            options["results"] = given
         if not run.is_finished:
             return lambda: self._complete(row, None, options, turn)
         result = self.loop.read(attempt.session)
         assert result and self.ledger
-        decided = {call.id: self.approvals[call.id] for call in result.pending if call.id in self.approvals}
-        given = {call.id: self.results[call.id] for call in result.waiting if call.id in self.results}
+        decided = self._take(self.approvals, result.pending)
         is_at_rest = result.pending or result.waiting or result.stop_reason == "stopped"
         if decided or given:
-            options |= {"approvals": decided or None, "results": given or None}
+            options["approvals"] = decided or None
         elif attempt.is_kept and not is_at_rest and (not result.done or self.ledger.was_a_trial(run)):
             # It got no real answer after its side effect. Ask again from there, once for these settings.
             options |= {"regenerate": True, "request_id": f"{attempt.settings}/{attempt.prompt}"}
         else:
             return result
         return lambda: self._complete(row, None, options)
+
+    def _take(self, offered: Mapping[str, Any], calls: Iterable[ToolCall]) -> dict[str, Any]:
+        found = {call.id: offered[call.id] for call in calls if call.id in offered}
+        self.taken.update(found)
+        return found
 
     def _complete(self, row: Row, prompt: Any, options: RunOptions, turn: ModelTurn | None = None) -> Result[Any]:
         columns = dict(row.columns)  # What a tool does to its own copy stays out of the output.

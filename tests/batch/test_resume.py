@@ -11,8 +11,10 @@ from pathlib import Path
 import pytest
 
 from converse_loop import Loop, ToolError, get_current_datetime
+from converse_loop._access import run_summary
 from converse_loop._cli import main
 from converse_loop.batch import run_batch
+from converse_loop.batch._journal import JournalReader
 from converse_loop.sessions import SessionBusy, SQLiteSessions
 from converse_loop.testing import call, delay, error, reply
 from tests.batch.kit import BATCH, answers, needs_signals, output, refunds, wait_until, write_rows
@@ -220,6 +222,56 @@ def test_rows_wait_for_results_and_their_calls_never_run_again(cli):
     assert cli(*command, "--system", "New.").status == 2
     assert cli(*command, "--system", "New.", "--keep-done").status == 3
     assert (cli(*command, "--system", "New.", "--result", b, "lost").status, effects()) == (0, ["a", "b"])
+
+
+def test_a_result_or_a_decision_that_no_row_waits_for_is_reported(bedrock, caplog):
+    (waiting,) = run_batch(shipper, ["ship a"], journal="journal")
+    call_id = waiting.result.waiting[0].id
+
+    def run(**given):
+        caplog.clear()
+        (outcome,) = run_batch(shipper, ["ship a"], journal="journal", **given)
+        return outcome.result.text, "were not used" in caplog.text
+
+    assert run(results={"typo": "arrived"}) == run(approvals={call_id: True}) == ("", True)
+    assert run(results={call_id: "arrived"}) == ("a: arrived", False)
+    assert run(results={call_id: "lost"}) == ("a: arrived", True)
+
+
+def test_a_result_settles_a_call_that_was_killed_before_it_could_defer(start, cli):
+    write_rows(["ship a"])
+    Path("hold-a").touch()
+    command = (*BATCH, "--app", "tests.batch.shop:shipper")
+    process = start(*command)
+    wait_until(effects)
+    process.kill()
+    process.wait()
+    with JournalReader("out.jsonl.journal") as journal:
+        (session,) = journal.sessions("attempt/")
+        (cut_off,) = run_summary(journal, session).result.unknown
+    assert cli(*command, "--result", cut_off.id, "arrived").status == 0
+    assert (output()[0]["text"], effects()) == ("a: arrived", ["a"])
+
+
+def test_a_childs_deferred_call_takes_its_result(bedrock):
+    def model(request):
+        is_parent = prompt_of(request) == "delegate"
+        return call("shipper", prompt="ship a") if is_parent and len(request["messages"]) == 1 else clerk(request)
+
+    bedrock.respond(model)
+    parent = Loop(tools=[shipper.as_tool("shipper", "Ships.")])
+    (first,) = run_batch(parent, ["delegate"], journal="journal")
+    (then,) = run_batch(parent, ["delegate"], journal="journal", results={first.result.waiting[0].id: "arrived"})
+    assert (first.status, then.result.text, effects()) == ("waiting for a result", ": a: arrived", ["a"])
+
+
+def test_a_childs_settings_are_settings_too(bedrock):
+    def run(system):
+        parent = Loop(tools=[Loop(system=system).as_tool("helper", "Helps.")])
+        list(run_batch(parent, ["Hello"], journal="journal"))
+        return len(bedrock.requests)
+
+    assert [run("Be brief."), run("Be brief."), run("Be kind.")] == [1, 1, 2]
 
 
 def test_the_run_command_takes_a_result_in_the_same_way(bedrock, capsys):
