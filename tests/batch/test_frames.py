@@ -54,6 +54,12 @@ def test_nested_fields_are_columns(bedrock):
     assert out.select("address.city", "address.floor").rows() == [(None, None), ("Oslo", 2)]
 
 
+@pytest.mark.parametrize("make", [pandas.DataFrame, polars.DataFrame, pyarrow.table])
+def test_an_empty_frame_comes_back_with_the_outputs_columns(bedrock, make):
+    answered = pyarrow.table(run_frame(Loop(), make({"prompt": ["a"]})[:0]))
+    assert (len(answered), answered["done"].type, "text" in answered.column_names) == (0, pyarrow.bool_(), True)
+
+
 def test_only_a_frame_is_taken():
     with pytest.raises(UsageError, match="not list"):
         run_frame(Loop(), ["a"])

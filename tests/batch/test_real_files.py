@@ -137,6 +137,10 @@ UNCLEAR = {
     "labels over figures": ("name,a,b\nName,First score,Last score\nAnn,1,2\nBo,3,4\n", "2"),
     "names for unnamed columns": ("no,name,\n,Given name,Family name\nx,Ann,Lee\ny,Bo,Li\n", "2"),
     "remarks in brackets": ("name,weight\n(at birth),(in grams)\nAnn,1\nBo,2\n", "2"),
+    "labels over ids": ("code,day,name\nResponse ID,Start,Name?\nR_1x,2026-01-01,Ann\nR_2y,2026-01-02,Bo\n", "2"),
+    "gaps over every figure": ("code,day,name\n,,Open-Ended Response\n101,2026-01-01,Ann\n102,2026-01-02,Bo\n", "2"),
+    "a source under one column": ("name\nAnn\nBo\n\nSource: our survey\n", "5"),
+    "a note in two cells": ("no,name\n1,Ann\n2,Bo\n\nNote,These are provisional\n", "5"),
     "notes in any column": ("no,name,b,c\n1,Ann,x,y\n2,Bo,x,y\n,Thanks to,,\n,,everyone,\n", "4,5"),
     "a source": ("name,a\nAnn,1\nBo,2\nSource: our survey\n", "4"),
     "notes after a gap": ("name,a\nAnn,1\nBo,2\n\nAll figures are rounded.\nAsk us for more.\n", "5,6"),
@@ -155,7 +159,14 @@ def test_a_row_that_may_be_no_data_stops_the_batch_until_the_user_says(run, bedr
 
 @pytest.mark.parametrize(
     "table",
-    ["name,age\nAnn,n/a\nBo,1\nCy,2\nDi,3\n", "name,note\nAnn,x\nBo,y\nCy,z\nDi,\n", "name\nAnn\nBo\nCy\n\nDi\n"],
+    [
+        "name,age\nAnn,n/a\nBo,1\nCy,2\nDi,3\n",
+        "name,note\nAnn,x\nBo,y\nCy,z\nDi,\n",
+        "name\nAnn\nBo\nCy\n\nDi\n",
+        "id,name\n,Ann\n2,Bo\n3,Cy\n4,Di\n",
+        "id,name\n7f,Ann\nc2,Bo\n3a,Cy\n44,Di\n",
+        "id,name\n--,------\n1,Ann\n2,Bo\n3,Cy\n4,Di\n",
+    ],
 )
 def test_ordinary_gaps_raise_no_doubt(run, table):
     Path("in.csv").write_text(table)

@@ -69,7 +69,8 @@ class Input:
         elif is_frame(items):
             template = RowTemplate(reading.template, reading.id_column, reading.attach)
             lookup = without_rows(reading.lookup("The data frame", template))
-            self._load_table(lookup.source, map(template.row, read_frame(items, lookup, self.findings)))
+            records = read_frame(items, lookup, self.findings)
+            self._load_table(lookup.source, map(template.row, records), may_be_empty=True)
         elif isinstance(items, Mapping | bytes) or not isinstance(items, Iterable):
             raise UsageError(f"items is a list or an iterator of rows, a frame or a path, not {type(items).__name__}.")
         else:
@@ -92,10 +93,13 @@ class Input:
         records = read_file(place, lookup, self.findings, encoding=reading.encoding, sheet=reading.sheet)
         return map(template.row, records)
 
-    def _load_table(self, source: str, rows: Iterable[Row]) -> None:
+    def _load_table(self, source: str, rows: Iterable[Row], *, may_be_empty: bool = False) -> None:
         """Raise for what is wrong with the table as a whole, before any money is spent."""
         self._unread = _checked(source, identify(rows))
         self.load()
+        if not (self.total or may_be_empty):
+            self.close()
+            raise UsageError(f"{source} has no row that can run.")
 
     def load(self) -> None:
         """Read the rest of the input, onto disk. Its rows can then be counted, and gone through more than once."""
@@ -137,9 +141,8 @@ def _checked(source: str, rows: Iterable[Row]) -> Iterator[Row]:
             raise UsageError(f"{source}, {row.place}: {row.problem} To know rows by another column, pass --id-column.")
         first, is_usable = first or row, is_usable or not row.problem
         yield row
-    if not is_usable:
-        why = f" On {first.place}, {first.problem}" if first else ""
-        raise UsageError(f"{source} has no row that can run.{why}")
+    if first and not is_usable:
+        raise UsageError(f"{source} has no row that can run. On {first.place}, {first.problem}")
 
 
 def _item_row(item: Any, template: RowTemplate) -> Row:

@@ -15,6 +15,8 @@ _MOST_FOOTNOTES = 20
 _UNIT = re.compile(r"[(\[]?([$€£¥%]|USD|EUR|GBP|[km]?g|[kcm]?m|m?s|min|h|days|pcs|°[CF]|-)[)\]]?")
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 _FIGURE = re.compile(r"[-+($€£¥]*\d[-+\d\s.,:/%)TZ]*([AP]M)?")  # A number, a date or a time.
+_CODE = re.compile(r"[\w#./-]*\d[\w./-]*")  # An id, such as R_1x or A-7.
+_RULE = re.compile(r":?[-=]{2,}:?")
 _NO_VALUE = re.compile(r"n/?a|nan|null|none|unknown|tbd|\W*", re.IGNORECASE)
 _FOOTNOTE = re.compile(r"(sources?|(foot)?notes?)\s*\d*\s*:|[*†‡©¹²³]|[(\[]\w[)\]] ", re.IGNORECASE)
 
@@ -118,6 +120,9 @@ class _Sieve:
         if len(top) > 1 and self._is_units(top[0], top[1]):
             self._skip(top[0], "holds only units")
             return top[1:]
+        if top and top[0].filled > 1 and all(map(_RULE.fullmatch, filter(None, top[0].texts))):
+            self._skip(top[0], "only underlines the header")
+            return top[1:]
         if len(top) > 1 and self._may_be_a_header(top[0], top[1:]):
             self._doubts.append((top[0], "a second header"))
         return top
@@ -130,7 +135,7 @@ class _Sieve:
         )
 
     def _may_be_a_header(self, row: _Seen, below: list[_Seen]) -> bool:
-        """It has only remarks in brackets, labels where the rows below have figures, or names for unnamed columns."""
+        """It has only remarks in brackets, no figure or id above those of other rows, or names for unnamed columns."""
         if row.filled > 1 and _is_in_brackets(row) and not _is_in_brackets(below[0]):
             return True
         below = [each for each in below if each.filled > 1]
@@ -138,14 +143,15 @@ class _Sieve:
             text
             for at, text in enumerate(row.texts)
             if (under := [each.texts[at] for each in below if at < len(each.texts) and each.texts[at]])
-            and all(map(_FIGURE.fullmatch, under))
-            and not _NO_VALUE.fullmatch(text)
+            and all(_FIGURE.fullmatch(each) or _CODE.fullmatch(each) for each in under)
         ]
-        are_labels = all(re.match(r"[^\W\d]", text) and not text[-1].isdigit() for text in over_figures)
-        if over_figures and are_labels and len(over_figures) * len(below) >= 3:
+        values = [text for text in over_figures if not _NO_VALUE.fullmatch(text)]
+        if all(map(_is_a_label, values)) and len(values) * len(below) >= 3:
             return True
         names_the_unnamed = any(text and not name for text, name in zip(row.texts, self._names, strict=False))
-        return names_the_unnamed and bool(below) and not row.texts[0] and all(each.texts[0] for each in below)
+        lacks_every_figure = len(over_figures) > 1 and not any(over_figures)
+        lacks_its_first_cell = bool(below) and not row.texts[0] and all(each.texts[0] for each in below)
+        return lacks_its_first_cell and (names_the_unnamed or lacks_every_figure)
 
     def _without_footers(self, rows: Iterable[_Seen]) -> Iterator[_Seen]:
         last: _Seen | None = None  # The latest row that is not sparse.
@@ -153,6 +159,7 @@ class _Sieve:
         count, narrowest = 0, len(self._names)
         for row in rows:
             is_sparse = row.filled == 1 or (count > 1 and 0 < 2 * row.filled < narrowest)
+            is_sparse = is_sparse or (row.follows_a_gap and _reads_as_a_footnote(row))
             if is_sparse and last and len(sparse) < _MOST_FOOTNOTES and not _is_totals(row):
                 sparse.append(row)
                 continue
@@ -176,12 +183,21 @@ class _Sieve:
             if row.line.is_banner:
                 self._skip(row, "is one cell that is merged across the table")
                 continue
-            reads_as_one = len(self._names) > 1 and _FOOTNOTE.match(row.texts[0])
+            reads_as_one = (len(self._names) > 1 or is_set_apart) and _reads_as_a_footnote(row)
             if reads_as_one or 2 * row.filled < narrowest or (is_set_apart and narrowest > 1):
                 suspects.append(row)
             yield row
         if any(any(row.texts[at : at + 1]) for row in suspects for at in wanted):  # Otherwise they fail, as empty.
             self._doubts += [(row, "a footnote") for row in suspects]
+
+
+def _is_a_label(text: str) -> bool:
+    return text[0].isalpha() and not (text[-1].isdigit() or _CODE.fullmatch(text))
+
+
+def _reads_as_a_footnote(row: _Seen) -> bool:
+    """Its text may be in the cell after "Source" or "Note"."""
+    return _FOOTNOTE.match(": ".join(filter(None, row.texts[:2]))) is not None
 
 
 def _is_in_brackets(row: _Seen) -> bool:
