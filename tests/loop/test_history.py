@@ -39,7 +39,7 @@ def test_split_results_are_sent_together_in_call_order(bedrock, effects):
 @pytest.mark.parametrize("then", [[], [user("Go on.")]], ids=["again", "new prompt"])
 def test_max_tokens_is_an_outcome_that_can_be_continued(bedrock, model, then):
     bedrock.script(reply("Once upon", stop_reason="max_tokens"), "The end.")
-    loop = bedrock.loop(model)
+    loop = bedrock.loop(model, max_tokens=100)
     cut = loop.run("A story.")
     assert (cut.stop_reason, cut.done, cut.text) == ("max_tokens", False, "Once upon")
     assert cut.usage["outputTokens"] > 0
@@ -50,7 +50,7 @@ def test_max_tokens_is_an_outcome_that_can_be_continued(bedrock, model, then):
 @pytest.mark.parametrize("arguments", [{}, {"note": "half"}])
 def test_a_call_cut_by_max_tokens_never_runs(bedrock, effects, interface, arguments):
     bedrock.script(reply(call("save", arguments), stop_reason="max_tokens"), "Done.")
-    loop = bedrock.loop(tools=[effects.save])
+    loop = bedrock.loop(tools=[effects.save], max_tokens=100)
     cut = drive(interface, loop, "Save.")
     assert (cut.stop_reason, len(bedrock.requests)) == ("max_tokens", 1)
     assert drive(interface, loop, cut.messages).done
@@ -68,7 +68,7 @@ def test_a_cut_call_does_not_run_in_a_hand_written_loop(bedrock, effects):
 
 def test_a_cut_call_is_not_offered_for_approval_after_a_trip_through_json(bedrock, effects):
     bedrock.script(reply(call("save"), stop_reason="max_tokens"), "Done.")
-    loop = bedrock.loop(tools=[tool(effects.save, approval=True)])
+    loop = bedrock.loop(tools=[tool(effects.save, approval=True)], max_tokens=100)
     saved = json.dumps(loop.run("Save.").messages)
     assert loop.run(json.loads(saved)).pending == []
 
@@ -89,7 +89,7 @@ def test_tool_use_without_a_call_ends_the_turn(bedrock):
 @pytest.mark.parametrize("reason", [*CUT, "stop_sequence"])
 def test_a_stop_reason_passes_through_and_runs_no_call(bedrock, effects, reason):
     bedrock.script(reply("Partly", call("save"), stop_reason=reason), "Done.")
-    loop = bedrock.loop(tools=[effects.save])
+    loop = bedrock.loop(tools=[effects.save], max_tokens=100)
     result = loop.run("Save.")
     assert (result.stop_reason, result.done) == (reason, reason == "stop_sequence")
     assert loop.run([*result.messages, user("Again.")]).done
