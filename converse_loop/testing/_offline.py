@@ -4,9 +4,11 @@ import json
 import math
 import re
 from collections import deque
+from contextlib import suppress
 from typing import Any
 
 from .._run.recall import is_recall
+from .._tools.find.specs import FINDS, is_for_search
 from ._request import Json, Request, members
 from ._steps import Step, call
 from ._wire import dumps
@@ -32,12 +34,19 @@ def offline(request: Request) -> Step:
 
     Where no tool fits, say so and list the tools. A typed answer is given last, with placeholder values.
     """
-    tools = {spec["name"]: spec for spec in members(request.tools, "toolSpec") if not is_recall(spec)}
+    specs, messages = members(request.tools, "toolSpec"), request["messages"]
+    tools = {spec["name"]: spec for spec in specs if not (is_recall(spec) or is_for_search(spec))}
+    search = next((spec["name"] for spec in specs if spec.get("description", "").startswith(FINDS)), None)
     final = tools.pop(_FINAL, None)
-    messages = request["messages"]
     prompt = " ".join(members(messages[-1]["content"], "text"))
-    if not prompt and (results := members(messages[-1]["content"], "toolResult")):
-        names = {use["toolUseId"]: use["name"] for use in members(messages[-2]["content"], "toolUse")}
+    results = [] if prompt else members(messages[-1]["content"], "toolResult")
+    uses = members(messages[-2]["content"], "toolUse") if results else []
+    if search and prompt:
+        return call(search, query=prompt)
+    if uses and uses[0]["name"] == search:
+        prompt, tools, results = uses[0]["input"].get("query", ""), tools | _defined_in(results[0]), []
+    if results:
+        names = {use["toolUseId"]: use["name"] for use in uses}
         text = "\n".join(_report(names[result["toolUseId"]], result) for result in results)
         if _FINAL in names.values():
             return text  # the same placeholders would fare no better a second time
@@ -49,6 +58,17 @@ def offline(request: Request) -> Step:
         schema = json.loads(native["structure"]["jsonSchema"]["schema"])
         return dumps(_GuessedArguments({"name": "", "inputSchema": {"json": schema}}, "").values())
     return [text, call(_FINAL, _GuessedArguments(final, "").values())] if final else text
+
+
+def _defined_in(result: Json) -> dict[str, Json]:
+    """The tools that a search has found. A definition that was cut short is no use."""
+    lines = "".join(members(result["content"], "text")).split("\n")
+    tools = {}
+    for line in lines:
+        with suppress(ValueError, TypeError, KeyError):
+            found = json.loads(line)
+            tools[found["name"]] = found | {"inputSchema": {"json": found["input_schema"]}}
+    return tools
 
 
 def _report(name: str, result: Json) -> str:

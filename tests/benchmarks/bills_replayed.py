@@ -17,7 +17,7 @@ from converse_loop import Loop, chat, tool
 from converse_loop.sessions import SQLiteSessions
 from converse_loop.testing import LocalBedrock, call
 from converse_loop.testing._cache import Cache
-from converse_loop.testing._offline import _Arguments
+from converse_loop.testing._offline import _GuessedArguments
 from converse_loop.testing._prompt import count_tokens
 
 from .bills import READ_PRICE, WRITE_PRICES, billed, stopped_clock, text
@@ -77,7 +77,7 @@ def many_tools(count=None):
         said = {"say": "x" * (step["say_chars"] + step.get("input_chars", 0))}
         if "use" not in step:
             return step | said
-        values = _Arguments(specs[step["use"]], "").values()
+        values = _GuessedArguments(specs[step["use"]], "").values()
         return step | said | {"input": values, "result": "y" * max(step["result_chars"], 1)}
 
     runs = [Recorded([], [{"user": run["prompt"]}, *map(filled, run["steps"])]) for run in data["runs"][:count]]

@@ -9,6 +9,8 @@ from time import process_time
 from converse_loop._tools.find import SearchedToolbox
 from converse_loop._tools.toolbox import Toolbox
 
+from .tool_search_languages import LANGUAGES
+
 TRACES = Path(__file__).parents[3] / "shared" / "traces"
 
 
@@ -33,6 +35,16 @@ def score(specs, wanted):
     return hits / len(found), sum(len(text) for _, text in found) / len(found)
 
 
+def in_other_languages(beside=()):
+    """The arguments of `score`. These tools' names say nothing, and they stand among those `beside`."""
+    pairs = [pair for pairs in LANGUAGES.values() for pair in pairs]
+    specs = [
+        {"name": f"t{1000 + at}", "description": text, "inputSchema": {"type": "object"}}
+        for at, (text, _) in enumerate(pairs)
+    ]
+    return [*beside, *specs], [(query, spec["name"]) for (_, query), spec in zip(pairs, specs, strict=True)]
+
+
 def main():
     if not TRACES.exists():
         sys.exit("Skipped: this needs the recorded runs in ../shared/traces.")
@@ -44,6 +56,7 @@ def main():
     for label, specs, wanted in [
         ("calls.json, users' prompts", calls["tools"], prompts),
         ("mcp.json, an agent's searches and the tool that it used next", mcp["tools"], searches),
+        (f"Requests in {len(LANGUAGES)} languages, among the tools of calls.json", *in_other_languages(calls["tools"])),
     ]:
         share, length = score(specs, wanted)
         print(f"{label}: {share:.3f} of {len(wanted)}, in {length:,.0f} characters")

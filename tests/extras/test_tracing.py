@@ -149,3 +149,13 @@ def test_a_calls_events_and_span_have_both_its_own_id_and_the_historys(local_bed
     told = [(each.id, each.use_id) for each in (*seen, *result.calls) if hasattr(each, "use_id")]
     assert told == [(attributes["converse_loop.call.id"], attributes["gen_ai.tool.call.id"])] * 3
     assert result.messages[1]["content"][0]["toolUse"]["toolUseId"] == told[0][1]
+
+
+def test_a_call_through_the_search_has_the_real_tools_span(spans, local_bedrock):
+    use = call("use_tool", {"name": "read", "input": {"word": "a"}})
+    local_bedrock.script(call("find_tools", query="read"), use, "Done.")
+    result = Loop(client=local_bedrock.client(), tools=[read], tool_budget=0, trace_content=True).run("Go")
+    search, used = (item for item in spans() if item.name.startswith("execute_tool"))
+    assert (search.name, used.name) == ("execute_tool find_tools", "execute_tool read")
+    assert json.loads(used.attributes["gen_ai.tool.call.arguments"]) == {"word": "a"}
+    assert used.attributes["converse_loop.call.id"] == result.calls[1].id

@@ -5,8 +5,8 @@ import pytest
 from converse_loop import Loop, ToolError, events, run_conversation, tool
 from converse_loop.errors import UsageError
 from converse_loop.sessions import SQLiteSessions
-from converse_loop.testing import LocalBedrock, call
-from tests.benchmarks.tool_search import TRACES, definitions_in, read, score
+from converse_loop.testing import LocalBedrock, call, offline
+from tests.benchmarks.tool_search import TRACES, definitions_in, in_other_languages, read, score
 from tests.helpers import drive, results, said
 
 refunded = []
@@ -20,7 +20,7 @@ def refund(order: str, amount: int = 1) -> str:
 
 
 def described(name, description):
-    return tool(lambda city="": name, name=name, description=description, read_only=True)
+    return tool(lambda place="": name, name=name, description=description, read_only=True)
 
 
 OTHERS = [
@@ -31,6 +31,11 @@ OTHERS = [
     described("bilety", "Поиск авиабилетов по дате"),
     described("reserver", "Réserver une chambre d'hôtel"),
     described("s3_list", "List buckets."),
+    described("served", "The cities that show our movies."),
+    described("storno", "Flugbuchung stornieren"),
+    described("beleg", "Rechnung erstellen"),
+    described("taqs", "يعرض حالة الطقس"),
+    described("thuong", "Đổi điểm thưởng"),
 ]
 
 
@@ -144,11 +149,58 @@ def test_arguments_may_come_as_text_or_not_at_all():
         ("найди авиабилеты", "bilety"),
         ("reservation hotel", "reserver"),
         ("S3", "s3_list"),
+        ("which city", "served"),
+        ("a movie", "served"),
+        ("Flug absagen", "storno"),
+        ("schick die Stromrechnung", "beleg"),
+        ("كيف هو طقس دبي", "taqs"),
+        ("doi diem", "thuong"),
         ("tenki", "tenki"),
     ],
 )
 def test_the_best_match_comes_first_in_any_script(query, name):
     assert definitions_in(told(call("find_tools", query=query)))[0]["name"] == name
+
+
+def test_requests_in_fourteen_languages_find_their_tools():
+    assert score(*in_other_languages())[0] > 0.9
+
+
+def test_a_search_shows_only_this_loops_tools():
+    """Loops share an index where they can."""
+    assert definitions_in(told(call("find_tools", query="money back")))[0]["name"] == "refund"
+    for step in (call("find_tools", query="money back refund"), use("refunds")):
+        assert '"refund"' not in (text := told(step, tools=OTHERS)) and "money" not in text
+
+
+def test_conversations_share_the_two_tools_in_the_cache():
+    loop = Loop(tools=OTHERS, tool_budget=10, client=LocalBedrock(lambda request: "Hello.").client())
+    _, usage = (loop.replace(system=f"You help {user}.").run("Hi").usage for user in ("ann", "bob"))
+    assert usage["cacheReadInputTokens"] > 0.9 * usage["totalTokens"]
+
+
+@pytest.mark.parametrize("interface", ["run", "astream"])
+def test_after_a_summary_has_taken_a_definition_the_error_brings_it_back(interface):
+    steps = iter(
+        [call("find_tools", query="money back"), *["Noted."] * 9, use("refund", id="A"), use("refund", order="A")]
+    )
+    model = LocalBedrock(lambda request: "They talked." if "Summarise the" in str(request) else next(steps, "Done."))
+    options = {"tool_budget": 10, "context_budget": 2500, "sessions": SQLiteSessions(":memory:")}
+    loop = Loop(tools=[refund, *OTHERS], client=model.client(), **options)
+    for _ in range(10):
+        result = drive(interface, loop, "and so on " * 100, session="s")
+    assert "money back" not in str(model.requests[-3]) and "money back" in str(model.requests[-2])
+    assert [(each.name, each.outcome) for each in result.calls] == [("refund", "invalid"), ("refund", "ok")]
+    assert {tuple(offered(request)) for request in model.requests} == {("find_tools", "use_tool")}
+    assert [turn.cache_miss for turn in loop.turns("s") if turn.cache_miss] == [
+        "A summary replaced the oldest messages."
+    ]
+
+
+def test_the_offline_model_searches_and_then_calls():
+    loop = Loop(tools=[refund, *OTHERS], tool_budget=10, client=LocalBedrock(offline).client())
+    assert loop.run("List my buckets").text == "s3_list returned: s3_list"
+    assert "no tool fits" in loop.run("Juggle").text
 
 
 def test_a_search_that_finds_nothing_shows_what_there_is():

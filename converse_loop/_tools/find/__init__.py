@@ -11,6 +11,7 @@ from ...errors import BadCall, UsageError
 from ..declare import Arguments, Tool, tool
 from ..names import unused
 from ..toolbox import Function, Toolbox
+from .specs import find_spec, use_spec
 
 if TYPE_CHECKING:
     from .index import SearchIndex
@@ -35,16 +36,20 @@ def within_budget(toolbox: Toolbox, budget: int | None) -> Toolbox:
 class SearchedToolbox(Toolbox):
     """The same tools can run, but a request has only the two that reach them."""
 
+    find_tool: str
+    use_tool: str
+
     def __init__(self, whole: Toolbox) -> None:
         self._whole = whole
         self._specs = {name: item.spec for name, item in whole.tools.items()}
         self.find_tool, self.use_tool = unused("find_tools", whole.tools), unused("use_tool", whole.tools)
-        search = Tool(tool(self.search, read_only=True), spec=self._find_spec())
+        search = Tool(tool(self.search, read_only=True), spec=find_spec(self.find_tool, self.use_tool))
         self.tools, self.entries, self.live = whole.tools | {search.name: search}, whole.entries, whole.live
 
     def offered(self, forced: str | None) -> list[Part]:
         kept = [entry for entry in self.entries if not _can_hide(entry) or entry["toolSpec"]["name"] == forced]
-        return [{"toolSpec": self._find_spec()}, {"toolSpec": self._use_spec()}, *_with_one_cache_point(kept)]
+        ours = [make(self.find_tool, self.use_tool) for make in (find_spec, use_spec)]
+        return [*({"toolSpec": spec} for spec in ours), *_with_one_cache_point(kept)]
 
     def with_more(self, functions: Iterable[Function]) -> Toolbox:
         return self._whole.with_more(functions)
@@ -70,9 +75,9 @@ class SearchedToolbox(Toolbox):
 
     @functools.cached_property
     def _index(self) -> "SearchIndex":
-        from .index import SearchIndex
+        from .index import index_of
 
-        return SearchIndex(list(self._specs.values()))
+        return index_of(self._specs.values())
 
     def search(self, query: str) -> str:
         ranked, names = self._index.ranked(query), query.replace(",", " ").split()
@@ -93,35 +98,6 @@ class SearchedToolbox(Toolbox):
                 break
         more = [f"Search for a name to see its definition: {', '.join(named)}."] if named else []
         return "\n".join([f"The closest tools, to call with {self.use_tool}:", *defined, *more])
-
-    def _find_spec(self) -> Part:
-        query = "What the tool should do, in a few keywords, or its exact name. Search for one thing at a time."
-        return {
-            "name": self.find_tool,
-            "description": (
-                "You have many more tools than are listed here. This searches them, and gives the definitions of the "
-                "best matches. Search before you say that you cannot do something. It matches words, so if nothing "
-                "fits, try synonyms, English, or the language of the service that you need."
-            ),
-            "inputSchema": {
-                "json": {
-                    "type": "object",
-                    "properties": {"query": {"type": "string", "description": query}},
-                    "required": ["query"],
-                }
-            },
-        }
-
-    def _use_spec(self) -> Part:
-        properties = {
-            "name": {"type": "string", "description": "The tool's exact name."},
-            "input": {"type": "object", "description": "Its arguments, as its input_schema describes them."},
-        }
-        return {
-            "name": self.use_tool,
-            "description": f"Call a tool that {self.find_tool} has found. You need not search for it again.",
-            "inputSchema": {"json": {"type": "object", "properties": properties, "required": ["name", "input"]}},
-        }
 
 
 def _definition(spec: Part) -> str:

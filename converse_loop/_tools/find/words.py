@@ -8,6 +8,7 @@ import unicodedata
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 _RUNS = re.compile(rf"([{_UNSPACED}]+)|([^\W\d_{_UNSPACED}]+|\d+)")
 _HUMPS = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
+_STROKES = str.maketrans("đĐłŁøØ\u0131", "dDlLoOi")  # Unicode does not count these as letters with marks.
 _STEM_LETTERS = 5
 _GRAMMAR = frozenset(
     """a about am an and any are as at be been but by can could did do does for from had has have he her him his how i
@@ -24,13 +25,19 @@ def terms_of(text: str) -> list[str]:
         if unspaced:
             terms += [*unspaced, *map("".join, itertools.pairwise(unspaced))]
         elif word not in _GRAMMAR:
-            word = word.removesuffix("s") if len(word) > 3 else word
+            word = _singular(word)
             terms += [word] if word.isdigit() else [word, f"{word[:_STEM_LETTERS]}*"]
     return terms
+
+
+def _singular(word: str) -> str:
+    """The same for an English noun and its plural, as in "city" and "cities", or "movie" and "movies"."""
+    word = word.removesuffix("s") if len(word) > 3 else word
+    return f"{word[:-2]}y" if len(word) > 4 and word.endswith("ie") else word
 
 
 def _without_marks(text: str) -> str:
     if text.isascii():
         return text
     letters = (letter for letter in unicodedata.normalize("NFKD", text) if unicodedata.category(letter)[0] != "M")
-    return unicodedata.normalize("NFC", "".join(letters))
+    return unicodedata.normalize("NFC", "".join(letters)).translate(_STROKES)

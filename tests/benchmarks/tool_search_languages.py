@@ -1,0 +1,121 @@
+"""Tools that are described in other languages, each with a request that needs it. A model wrote both.
+
+A request shares a root with its description, but seldom a word: it inflects, compounds or spells it otherwise.
+"""
+
+# ruff: noqa: RUF001
+
+LANGUAGES = {
+    "English": [
+        ("Book a table at a restaurant", "booking for four tonight"),
+        ("List the cities that we serve", "which city"),
+        ("Run a query on the warehouse", "running queries"),
+        ("Show the filesystem's free space", "is the file system full"),
+        ("Add an event to the calendar", "put it in my calender"),
+        ("Pay an invoice", "make a payment"),
+    ],
+    "German": [
+        ("Flugbuchung stornieren", "ich möchte meinen Flug absagen"),
+        ("Wettervorhersage für eine Stadt", "die Vorhersage für morgen"),
+        ("Kontostand abfragen", "wie viel ist auf meinem Konto"),
+        ("Sucht Züge zwischen zwei Bahnhöfen", "welcher Zug fährt nach Köln"),
+        ("Rechnung als PDF erstellen", "schick mir die Stromrechnung"),
+        ("Termin beim Arzt vereinbaren", "ich brauche einen Zahnarzttermin"),
+    ],
+    "Spanish": [
+        ("Busca vuelos baratos", "quiero un vuelo a Lima"),
+        ("Envía un correo electrónico", "enviar correos a Ana"),
+        ("Paga una factura pendiente", "necesito pagar la luz"),
+        ("Traduce un texto", "haz la traducción"),
+        ("Reproduce una canción", "pon canciones de Rosalía"),
+        ("Cancela un pedido", "cancelación de mis pedidos"),
+    ],
+    "Russian": [
+        ("Курс валют на сегодня", "сколько стоит доллар по курсу"),
+        ("Поиск рейсов по дате", "найди рейс в Казань"),
+        ("Отмена заказа", "хочу отменить заказ"),
+        ("Прогноз погоды", "какая погода в Омске"),
+        ("Создать счёт на оплату", "выставь счета клиентам"),
+        ("Вызов такси", "закажи такси домой"),
+    ],
+    "Turkish": [
+        ("Uçuş arar", "yarınki uçuşları göster"),
+        ("Otel rezervasyonu yapar", "İzmir'deki otellerde yer ayır"),
+        ("Hava durumunu verir", "yarın havalar nasıl"),
+        ("Fatura öder", "faturamı ödemek istiyorum"),
+        ("Işıkları açar", "salonun ışığını yak"),
+        ("Kargo takibi", "kargom nerede"),
+    ],
+    "Finnish": [
+        ("Hakee junien aikataulut", "milloin juna lähtee, näytä aikataulu"),
+        ("Sääennuste kaupungille", "huomisen ennuste"),
+        ("Maksaa laskun", "haluan maksaa sähkölaskuni"),
+        ("Varaa hotellihuoneen", "tarvitsen huoneen Turusta"),
+        ("Lähettää viestin", "tekstiviesti äidille"),
+        ("Näyttää tilin saldon", "paljonko tililläni on rahaa"),
+    ],
+    "Arabic": [
+        ("يعرض حالة الطقس في مدينة", "كيف هو طقس دبي"),
+        ("حجز فندق", "أريد الحجز في الفندق"),
+        ("إرسال رسالة بريد", "ابعث الرسالة بالبريد"),
+        ("تحويل العملات", "ما سعر عملات اليوم"),
+        ("البحث عن رحلة طيران", "مواعيد الطيران إلى جدة"),
+        ("دفع فاتورة", "سدد الفاتورة"),
+    ],
+    "Hebrew": [
+        ("תחזית מזג האוויר", "מה התחזית למחר"),
+        ("הזמנת מלון", "חדר במלון באילת"),
+        ("חיפוש טיסה", "מתי הטיסה לרומא"),
+        ("תשלום חשבונית", "לשלם את החשבונית"),
+        ("שליחת הודעה", "תכתוב את ההודעה לדנה"),
+        ("מעקב אחר משלוח", "איפה המשלוח שלי"),
+    ],
+    "Hindi": [
+        ("शहर का मौसम बताता है", "दिल्ली में कल मौसम कैसा रहेगा"),
+        ("ट्रेन का टिकट बुक करता है", "मुंबई की ट्रेनों के टिकटों की बुकिंग"),
+        ("बिल का भुगतान करता है", "बिजली के बिलों को चुकाना है"),
+        ("संदेश भेजता है", "माँ को संदेशा भेजो"),
+        ("खाते की शेष राशि दिखाता है", "मेरे खाता में कितना पैसा है"),
+        ("गाना बजाता है", "पुराने गाने सुनाओ"),
+    ],
+    "Vietnamese": [
+        ("Dự báo thời tiết", "thoi tiet Ha Noi ngay mai"),
+        ("Đặt phòng khách sạn", "dat phong o Hue"),
+        ("Tìm chuyến bay", "có chuyến bay nào đi Đà Nẵng"),
+        ("Đổi điểm thưởng", "doi diem"),
+        ("Thanh toán hóa đơn", "trả hoá đơn điện"),
+        ("Gửi tin nhắn", "nhắn tin cho mẹ"),
+    ],
+    "Thai": [
+        ("พยากรณ์อากาศของเมือง", "พรุ่งนี้อากาศเป็นอย่างไร"),
+        ("จองห้องพักโรงแรม", "อยากได้โรงแรมที่เชียงใหม่"),
+        ("ค้นหาเที่ยวบิน", "มีเที่ยวบินไปภูเก็ตไหม"),
+        ("ชำระค่าไฟฟ้า", "จ่ายค่าไฟ"),
+        ("ส่งข้อความ", "ฝากข้อความถึงแม่"),
+        ("ติดตามพัสดุ", "พัสดุของฉันอยู่ที่ไหน"),
+    ],
+    "Japanese": [
+        ("ホテルを予約します", "京都のﾎﾃﾙを取りたい"),
+        ("電車の時刻表を検索します", "次の電車は何時ですか"),
+        ("請求書を発行します", "先月の請求書がほしい"),
+        ("メールを送信します", "田中さんにメールして"),
+        ("荷物の配送状況を調べます", "私の荷物はどこですか"),
+        ("為替レートを返します", "ドルのレートを教えて"),
+    ],
+    "Korean": [
+        ("호텔을 예약합니다", "부산에 있는 호텔이 필요해"),
+        ("날씨를 알려줍니다", "내일 서울 날씨는 어때"),
+        ("택배의 위치를 조회합니다", "내 택배가 어디쯤이야"),
+        ("계좌 잔액을 보여줍니다", "잔액이 얼마 남았어"),
+        ("항공편을 검색합니다", "제주행 항공권 찾아줘"),
+        ("문자를 보냅니다", "엄마한테 문자 보내줘"),
+    ],
+    "Chinese": [
+        ("查询城市的天气预报", "明天上海天气怎么样"),
+        ("预订酒店房间", "帮我在杭州订个酒店"),
+        ("查询快递的物流状态", "我的快递到哪了"),
+        ("获取股票的实时价格", "茅台股价多少"),
+        ("根据食材推荐菜谱", "有鸡蛋能做什么菜"),
+        ("发送电子邮件", "給老闆發一封電子郵件"),
+    ],
+}
