@@ -12,11 +12,13 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from .._bedrock.request.editor import PLACEHOLDER
+from .._bedrock.request.parts import without
 from .._run.recall import is_recall
 from .._run.summary import ASKS
+from .._tools.find.specs import is_for_search
 from ._bedrock import LocalBedrock
 from ._prompt import Prompt
-from ._request import Json, Request
+from ._request import Json, Request, members
 from ._steps import LocalAnswer, fault, reply
 from ._wire import dumps
 
@@ -54,7 +56,7 @@ def replay(path: str | os.PathLike[str], *, ignore: _Pattern | Iterable[_Pattern
     """A `LocalBedrock` that gives each recorded reply once, to a request equal to the recorded one, in any order.
 
     What the loop adds by itself is not compared: cache points, earlier reasoning, `recall` and how it asks for a
-    summary. Nor is any text that a regular expression in `ignore` matches, such as a date.
+    summary. Nor are the tools of a loop that searches them, or any text that a regular expression in `ignore` matches.
     Any other request fails with a diff. A file that is no recording, or is from a newer release, is a `ValueError`.
     """
     patterns = [re.compile(each) for each in ([ignore] if isinstance(ignore, str | re.Pattern) else ignore)]
@@ -84,9 +86,11 @@ class _Replay(LocalBedrock):
 
     def _recorded(self, request: Request) -> LocalAnswer:
         sent = _compared(request, self._ignore)
+        # A recording that is older than tool search lists the tools that this request leaves out.
+        left_out = "toolConfig" if any(map(is_for_search, members(request.tools, "toolSpec"))) else ""
         with self._lock:
             for n, (recorded, _) in enumerate(self._unused):
-                if recorded == sent:
+                if without(recorded, left_out) == without(sent, left_out):
                     return self._unused.pop(n)[1]
             expected = self._unused[0][0] if self._unused else None
         problem = "matches none of those left" if expected else "comes after the last one"

@@ -171,3 +171,12 @@ def test_a_recording_made_by_an_earlier_release_replays(release):
 def test_a_recording_replays_though_it_was_made_when_recall_came_late_and_summaries_read_no_cache():
     client = replay(Path(__file__).with_name("recorded_by_0.2.0_long.json")).client()
     assert talk_at_length(client) == ["4711", *["Noted."] * 5]
+
+
+def test_a_recording_that_lists_every_tool_replays_now_that_they_are_searched(tmp_path):
+    with record(tmp_path / "r.json", client=LocalBedrock([call("stock", item="pear"), "4."]).client()) as client:
+        Loop(client=client, tools=[stock], tool_budget=None).run("How many?")
+    searching = Loop(client=replay(tmp_path / "r.json").client(), tools=[stock], tool_budget=0)
+    with pytest.raises(ClientError, match="matches none"):
+        searching.run("How much?")
+    assert searching.run("How many?").text == "4."
