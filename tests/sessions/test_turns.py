@@ -9,7 +9,7 @@ import pytest
 from botocore.exceptions import ClientError
 
 from converse_loop import Defer, Loop, tool
-from converse_loop.errors import ConverseLoopError, SessionError, UsageError
+from converse_loop.errors import ConverseLoopError, LimitExceeded, SessionError, UsageError
 from converse_loop.sessions import DynamoDBSessions
 from converse_loop.testing import LocalBedrock, call, delay, error, raw, reasoning, reply
 from tests.helpers import INTERFACES, drive
@@ -91,6 +91,8 @@ def test_every_request_is_rebuilt_exactly_whatever_the_conversation_goes_through
         for spec in request.get("toolConfig", {}).get("tools", [])[:3]:
             if name := spec.get("toolSpec", {}).get("name"):
                 arguments = {"size": rng.choice([5, 900, 4000])} if name == "look" else {"prompt": prose(rng, 50)}
+                if name == "use_tool":
+                    arguments = {"name": rng.choice(["pay", "export", "helper"]), "input": arguments}
                 steps += [[reasoning("Hm."), call(name, arguments, id="same")], [call(name, arguments)] * 2]
                 weights += [2, 1]
         return rng.choices(steps, weights)[0]
@@ -108,7 +110,10 @@ def test_every_request_is_rebuilt_exactly_whatever_the_conversation_goes_through
         "system": [None, RULES, [RULES, POINT, "Today is Monday."]],
         "tools": [[], [look], [look, child], [pay, export, look]],
         "max_result_chars": [500, 50_000],
+        "tool_budget": [None, 0],
     }
+    billed = []
+    options["on_event"] = lambda event: billed.append(event) if event.type in ("turn_end", "spent") else None
     for _ in range(25):
         if rng.random() < 0.25:
             name = rng.choice(list(changes))
@@ -124,6 +129,10 @@ def test_every_request_is_rebuilt_exactly_whatever_the_conversation_goes_through
             loop.stop("s") if rng.random() < 0.05 else loop.run(session="s", **rng.choice(requests))
     assert len(wire.sent) > 15
     assert requests_of(store) == wire.sent
+    turns = [turn for turn in loop.turns("s") if turn.usage["totalTokens"]]
+    assert sorted((event.model, event.usage["totalTokens"]) for event in billed) == sorted(
+        (turn.model, turn.usage["totalTokens"]) for turn in turns
+    )
 
 
 def test_a_request_is_a_new_copy_each_time(memory):
@@ -185,6 +194,19 @@ def test_a_summary_is_a_turn_and_explains_the_miss_after_it(memory):
     assert "summary" in turns[at + 1].cache_miss
     assert [turn.cache_miss for turn in turns[:at] + turns[at + 2 :]] == [None] * 9
     assert (sum(turn.usage["totalTokens"] for turn in turns), requests_of(memory)) == (tokens, wire.sent)
+
+
+def test_a_request_that_only_adds_to_the_last_message_is_no_miss(memory):
+    """A summary in the middle of a run is asked for after the newest results."""
+    wire = Wire(
+        lambda request: "They looked." if "Summarise" in str(request["messages"][-1]) else call("look", size=3000)
+    )
+    loop = wire.loop(memory, tools=[look], context_budget=5000, max_turns=9)
+    with pytest.raises(LimitExceeded):
+        loop.run("Go", session="s")
+    summary, *_ = (turn for turn in loop.turns("s") if turn.purpose == "summary")
+    assert summary.usage["cacheReadInputTokens"] > 0.9 * summary.usage["totalTokens"]
+    assert (summary.cache_miss, requests_of(memory)) == (None, wire.sent)
 
 
 @pytest.mark.parametrize(

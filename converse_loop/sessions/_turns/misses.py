@@ -16,7 +16,8 @@ class Outline(NamedTuple):
     settings: str
     """Those that are part of what is cached."""
     length: int
-    """How many messages it had."""
+    parts: int
+    """How many messages it had, and how many parts the last of them."""
     messages: str
     history: int
     """The length of the history then."""

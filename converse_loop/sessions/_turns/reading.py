@@ -120,7 +120,7 @@ def read_turns(store: SessionStore, session: str, owner: str | None) -> list[Tur
     latest: dict[str | None, int] = {}
     turns = []
     for index, row in enumerate(rows):
-        bases.append(latest[row["parent"]] if row["has_grown"] else None)
+        bases.append(latest[row["parent"]] if row["adds_to_base"] else None)
         if is_base(row):
             latest[row["parent"]] = index
         turns.append(_turn(row, state, _Recipe(stored, rows, bases, index)))

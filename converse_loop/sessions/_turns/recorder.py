@@ -1,7 +1,6 @@
 """Recording one conversation's model calls, each as its difference from the last that was answered."""
 
 from collections.abc import Mapping
-from operator import eq
 from typing import Any, NamedTuple
 
 from ..._core.state import State
@@ -35,7 +34,9 @@ class Recorder:
         """`state` is the one that the request was made from."""
         sections, last = take_apart(call.params, self._last_messages or ()), self._last
         has_grown = self._has_grown(sections.messages)
-        kept, start, since = (last.length, last.messages, last.history) if last and has_grown else (0, "", 0)
+        # A prompt that follows no reply joins the last message. The cache still has that one, but a row cannot keep it.
+        base = last if last and has_grown and _parts_in_last(sections.messages[: last.length]) == last.parts else None
+        kept, start, since = (base.length, base.messages, base.history) if base else (0, "", 0)
         added, head = sections.messages[kept:], self._head_of(sections)
         outline = _outline(call, state, sections, head, chained(start, added))
         miss = cache_miss(last, outline, has_grown=has_grown) if last and call.stop_reason else None
@@ -50,7 +51,7 @@ class Recorder:
             "settings": self._log.shelve(sections.settings),
             **head.stored,
             "points": [*map(list, sections.points)],
-            "has_grown": has_grown,
+            "adds_to_base": base is not None,
             "added": [*map(self._log.shelve, describe(added, None if self._parent else state, since))],
             "generation": state.generation(len(state.messages)),
             "prices": call.charge and [call.charge["model"], call.charge["tier"], *call.charge["tokens"]],
@@ -64,11 +65,14 @@ class Recorder:
                 self._log.last = list(outline)
 
     def _has_grown(self, messages: list[Any]) -> bool:
-        if self._last is None or len(messages) < self._last.length:
+        """Whether these messages begin with all the parts of the last answered request's."""
+        last = self._last
+        if last is None or len(messages) < last.length:
             return False
-        if self._last_messages is None:
-            return chained("", messages[: self._last.length]) == self._last.messages
-        return all(map(eq, self._last_messages, messages))
+        start = messages[: last.length]
+        if _parts_in_last(start) > last.parts:
+            start[-1] = {**start[-1], "content": start[-1]["content"][: last.parts]}
+        return chained("", start) == last.messages if self._last_messages is None else start == self._last_messages
 
     def _head_of(self, sections: Sections) -> _Head:
         tools, system = sections.tools, sections.system
@@ -84,6 +88,10 @@ def is_base(row: Mapping[str, Any]) -> bool:
     return row["purpose"] == "reply" and row["stop_reason"] is not None
 
 
+def _parts_in_last(messages: list[Any]) -> int:
+    return len(messages[-1]["content"]) if messages else 0
+
+
 def _outline(call: ModelCall, state: State, sections: Sections, head: _Head, messages: str) -> Outline:
     settings, tokens = sections.settings, call.charge["tokens"] if call.charge else {}
     cached_settings = [settings.get("additionalModelRequestFields"), settings.get("outputConfig")]
@@ -95,6 +103,7 @@ def _outline(call: ModelCall, state: State, sections: Sections, head: _Head, mes
         system=head.fingerprints[1],
         settings=fingerprint([*cached_settings, settings.get("toolConfig", {}).get("toolChoice")]),
         length=len(sections.messages),
+        parts=_parts_in_last(sections.messages),
         messages=messages,
         history=len(state.messages),
         summary=state.memory.summary.end if state.memory.summary else 0,
