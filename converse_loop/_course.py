@@ -125,7 +125,7 @@ def run_tools(
     state = bare.for_reply(State(os.urandom(8).hex()), content, stopped_by(content) or said or "tool_use")
     if not state.calls:
         return []
-    setup = Setup([], _toolbox(tools), Limits(max_tool_calls=None), error_details=error_details, all_repeatable=True)
+    setup = Setup([], _toolbox(tools), Limits(max_tool_calls=None), error_details=error_details, is_for_course=True)
     keeper = Keeper(state, Records(), Scheduler())
     try:
         block_on(_answer_calls(setup, keeper))

@@ -11,7 +11,7 @@ from ._messages.json import digest
 from ._messages.media import Content
 from ._options import LoopOptions, ReplaceOptions, RunOptions
 from ._result import Result
-from ._run.arguments import RunArguments
+from ._run.arguments import RunArguments, check_name, check_owner
 from ._run.run import BatchRow, Run, read_result, stop_session
 from ._run.setup import CHILD, Approver, Setup
 from ._run.waiting import block_on
@@ -98,26 +98,30 @@ class Loop(Generic[T]):
 
     def read(self, session: str, owner: str | None = None) -> Result[T] | None:
         """A session's latest result, finished or not, or None if there is no such session. It runs nothing."""
-        if self._setup.sessions is None:
-            raise UsageError(_NEEDS_STORE)
+        self._store_of(session, owner)
         return read_result(self._setup, session, owner)
 
     def turns(self, session: str, owner: str | None = None) -> list[Turn]:
         """Each request that a session has sent to a model, oldest first, with those of summaries and children."""
         from .sessions._turns.reading import read_turns
 
-        if self.sessions is None:
-            raise UsageError(_NEEDS_STORE)
-        return read_turns(self.sessions, session, owner)
+        return read_turns(self._store_of(session, owner), session, owner)
 
     def stop(self, session: str, owner: str | None = None) -> bool:
         """End a session's run, from any process, or else its waits. True if there was either.
 
-        No side effect starts after this has returned, and one under way is finished. The stop reason is `stopped`.
+        No side effect starts from when this returns until the next prompt, and one under way is finished.
         """
-        if self._setup.sessions is None:
-            raise UsageError(_NEEDS_STORE)
+        self._store_of(session, owner)
         return stop_session(self._setup, session, owner)
+
+    def _store_of(self, session: str, owner: str | None) -> SessionStore:
+        """This raises unless the loop has a store, and a session can have these names."""
+        if self.sessions is None:
+            raise UsageError(_NEEDS_STORE)
+        check_name("session", session)
+        check_owner(owner)
+        return self.sessions
 
     def as_tool(self, name: str, description: str) -> Callable[..., str]:
         """This loop as a tool of another, with one parameter, `prompt`. Each call is a conversation of its own.

@@ -3,7 +3,7 @@
 from .._messages.parts import FINISHED, Message
 from . import deciding, progress, repeats
 from .calls import Call, Child, Ending, Stage
-from .opening import begin_run, redeployed
+from .opening import begin_deciding, redeployed
 from .report import answer_text, ended_calls
 from .rules import Rules
 from .state import State, with_calls, with_citations, with_run
@@ -19,8 +19,7 @@ def open_child(parent: State, call: Call, stored: State | None, prompt: list[Mes
     decisions = {item.id: told.decisions[item.id] for item in state.pending if item.id in told.decisions}
     results = {key: told.results[key] for key in deciding.answerable(state) if key in told.results}
     if decisions or results:
-        state = with_run(begin_run(state, 0.0), reply_at=len(state.messages) - 1, charges=told.charges)
-        state = deciding.apply(with_run(state, citations=stored.run.citations), decisions, results)
+        state = deciding.apply(with_run(begin_deciding(state, 0.0), charges=told.charges), decisions, results)
     elif state.run.finished:
         return state
     return with_run(redeployed(state, rules), outcome=None)
@@ -30,12 +29,12 @@ def follow_child(state: State, index: int, child: State) -> State:
     """Take over what the loop behind a call has done, has spent and waits for."""
     call = state.calls[index]
     told = call.child or Child()
-    ended = {item.id: item for item in (*told.ended, *ended_calls(child, 0))}
+    known = {item.id for item in told.ended}  # A child that was loaded again has only the results of these.
     still_open = (*child.deferred, *(item for item in child.calls if item.stage is not Stage.ENDED))
     followed = Child(
         outcome=child.run.outcome or "interrupted",
         open=still_open,
-        ended=tuple(ended.values()),
+        ended=(*told.ended, *(item for item in ended_calls(child, 0) if item.id not in known)),
         has_acted=child.effects_to > 0 or any(map(_has_acted, child.calls)),
         charges=tuple(child.charges),
     )

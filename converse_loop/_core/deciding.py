@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._messages.content import within
-from .._messages.outcomes import NOT_RUN, late_result
+from .._messages.outcomes import NOT_RUN, late_result, sealed
 from . import repeats
 from .calls import Call, Decision, Ending, Stage, open_leaves
-from .progress import denial, leave_reply
+from .progress import denial, leave_reply, list_unknown
 from .state import State, with_calls, with_run
 
 ANSWER_OUTDATED = f"{NOT_RUN} an approver changed another call of this reply. Read its result, and answer again."
@@ -99,11 +99,15 @@ def hear_late_results(state: State, room: int) -> State:
     messages = list(state.messages)
     for call in heard:
         assert call.ending
-        parts = late_result(call.name, call.use_id, call.ending.outcome, within(call.ending.content, room))
+        outcome, content, _ = call.ending
+        parts = late_result(call.name, call.use_id, outcome, sealed(outcome, within(content, room)))
         messages.append({"role": "user", "content": parts})
         if repeats.has_noted(state, call):
             state = repeats.note(state, call)
-    state = repeats.settle(state, {each for call in heard for each in (call.id, call.idempotency_key)})._replace(
+        state = repeats.settle(state, {call.id, call.idempotency_key})
+        if outcome == "unknown":
+            state = list_unknown(state, [call])
+    state = state._replace(
         messages=messages,
         deferred=tuple(call for call in state.deferred if call.given is None),
         unreported=(*state.unreported, *heard),

@@ -160,7 +160,10 @@ def _new_prompt(state: State, request: RunRequest, queued: Sequence[RunRequest])
 def hear(state: State, request: RunRequest) -> State:
     """Add a queued prompt to the run, between two replies. It gets limits of its own on turns and calls."""
     state = repeats.after_prompt(_answering(state, request), was_queued=True)
-    return with_run(state._replace(messages=[*state.messages, *request.prompt]), turns=0, calls=0, answer=None)
+    if request.now > state.run.stopped_at:
+        state = with_run(state, stopped_at=0.0)
+    state = state._replace(messages=[*state.messages, *request.prompt])
+    return with_run(state, turns=0, calls=0, invalid_answers=0, answer=None)
 
 
 def _follow(state: State, now: float, why_withdrawn: str, *, is_new: bool = True) -> tuple[State, State]:
@@ -174,12 +177,13 @@ def _follow(state: State, now: float, why_withdrawn: str, *, is_new: bool = True
 
 
 def begin_run(state: State, now: float, *, is_new: bool = False) -> State:
-    """Unless it is for a new prompt, the earlier runs' charges are carried on."""
+    """Unless it is for a new prompt, the earlier runs' charges are carried on, and a stop still holds."""
     pause = None if state.answered_at is None else max(now - state.answered_at, 0.0)
     run = RunState(
         began_at=len(state.messages),
         pause=pause,
         earlier_pause=state.run.pause,
+        stopped_at=0.0 if is_new else state.run.stopped_at,
         unknown=() if state.run.finished else state.run.unknown,
         earlier_charges=() if is_new else state.prompt_charges,
     )
@@ -220,17 +224,17 @@ def redeployed(state: State, rules: Rules) -> State:
     return end_interrupted_calls(state)
 
 
-def stop(state: State, now: float) -> State | None:
+def stop(state: State, sent_at: float) -> State | None:
     """End the run or, if there is none, every wait. None if there is neither."""
     if state.run.finished and not (state.pending or state.waiting):
         return None
     withdrawn, was_running = tuple(state.pending + state.approved), not state.run.finished
-    state = leave_reply(state, STOPPED)
+    state = with_run(leave_reply(state, STOPPED), stopped_at=sent_at)
     if not was_running:
         state = state._replace(deferred=tuple(map(_given_up, state.deferred)))
     if state.run.outcome in FINISHED:  # Only the wait for an earlier call has ended, and the answer stands.
         return state
-    return with_run(state, outcome="stopped", finished=True, stopped_at=now, withdrawn=withdrawn, answer=None)
+    return with_run(state, outcome="stopped", finished=True, withdrawn=withdrawn, answer=None)
 
 
 def _given_up(call: Call) -> Call:
@@ -257,9 +261,12 @@ def _decide_stored(state: State, request: RunRequest, past: Past) -> Opening:
 def new_verdicts(state: State, request: RunRequest, past: Past) -> RunRequest:
     """The request without its repeats. This raises unless each of the others is for a call that waits for it."""
     pending, answerable = {call.id for call in state.pending}, deciding.answerable(state)
+    repeated = {
+        key for key, given in request.results.items() if past.verdicts.get(result_name(key)) == given.fingerprint
+    }
     new = request._replace(
         decisions={call_id: made for call_id, made in request.decisions.items() if call_id in pending},
-        results={call_id: given for call_id, given in request.results.items() if call_id in answerable},
+        results={key: given for key, given in request.results.items() if key in answerable and key not in repeated},
     )
     for call_id in request.decisions.keys() - pending:
         if not state.has_made(call_id) or (call_id in answerable and call_id not in past.verdicts):
@@ -269,12 +276,12 @@ def new_verdicts(state: State, request: RunRequest, past: Past) -> RunRequest:
                 f"The call {call_id[:64]!r} no longer waits for approval: it was decided otherwise, or a new message "
                 "replaced it. This request ran nothing."
             )
-    for call_id, given in request.results.items():
+    for call_id in request.results:
         if call_id in answerable:
             check_may_answer(request, answerable[call_id])
         elif not state.has_made(call_id) or call_id in pending:
             raise UsageError(not_deferred(call_id))
-        elif past.verdicts.get(result_name(call_id)) != given.fingerprint:
+        elif call_id not in repeated:
             raise has_result(call_id)
     return new
 
@@ -296,9 +303,9 @@ def repeat_verdicts(state: State, earlier: State | None) -> Opening:
 
 
 def begin_deciding(state: State, now: float) -> State:
-    """Decisions and results begin a run of their own."""
+    """Decisions and results begin a run of their own. Where it goes on from a pause, it keeps the citations."""
     if state.reply and state.reply.stop_reason == "tool_use":
-        return with_run(begin_run(state, now), reply_at=len(state.messages) - 1)
+        return with_run(begin_run(state, now), reply_at=len(state.messages) - 1, citations=state.run.citations)
     return leave_reply(begin_run(state, now))
 
 
@@ -329,6 +336,7 @@ def regenerate(state: State, request: RunRequest, rules: Rules) -> Opening:
     With a prompt in the request, the old one is taken back too.
     """
     state, ended = _follow(state, request.now, ANOTHER_ANSWER, is_new=False)
+    state = with_run(state, stopped_at=0.0)
     prompts = [position for position, message in enumerate(state.messages) if is_prompt(message)]
     if len(prompts) < request.regenerate:
         raise UsageError("There is no prompt to answer again.")

@@ -12,6 +12,7 @@ from .state import ClosedReply, State, with_calls, with_charges, with_progress, 
 
 AFTER_UNKNOWN = f"{NOT_RUN} the outcome of an earlier call is unknown, and this one may depend on it."
 NOT_STARTED = f"{NOT_RUN} the run stopped before this call had a result. It had no effect."
+AFTER_STOP = f"{NOT_RUN} the user has stopped the work, so nothing may be changed until they write again."
 MAX_UNKNOWN = 100
 """How many unknown outcomes a session goes on listing."""
 _DEFERRED = Ending.saying("deferred", UNDER_WAY)
@@ -58,6 +59,8 @@ def _make_final(state: State, call: Call, prepared: Prepared, rules: Rules, *, i
         ending=call.ending or prepared.ending,
         answer=prepared.answer,
     )
+    if state.run.stopped_at and not (call.traits.read_only or call.ending):
+        call = call._replace(ending=Ending.saying("not_run", AFTER_STOP))
     call = repeats.judged(state, call, rules, is_next=is_next)
     waits = call.ending is None and call.decision is None and (prepared.needs_approval or call.waits)
     return call if waits == call.waits else call._replace(waits=waits)
@@ -131,7 +134,7 @@ def _note(state: State, call: Call) -> State:
 
 def list_unknown(state: State, calls: Iterable[Call]) -> State:
     known = {call.id for call in state.unknown}
-    new = [call._replace(child=None, ending=None) for call in calls if call.id not in known]
+    new = [call._replace(child=None, ending=None, given=None) for call in calls if call.id not in known]
     state = state._replace(unknown=(*state.unknown, *new)[-MAX_UNKNOWN:])
     return with_run(state, unknown=(*state.run.unknown, *new))
 

@@ -37,12 +37,12 @@ def judged(state: State, call: Call, rules: Rules, *, is_next: bool = True) -> C
         can_settle = call.traits.idempotent and unknown.traits.idempotent
         return call._replace(key=unknown.idempotency_key) if can_settle else _refused(call, AFTER_UNKNOWN)
     if not call.traits.repeatable:
-        if "deferred" in earlier:
+        if (job := earlier.get("deferred")) and not _is_in_last_reply(state, job):
             return _refused(call, WHILE_UNDER_WAY)
         if is_next and (success := earlier.get("ok")) and success.ending and _is_latest(state, success):
             return call._replace(ending=Ending("repeated", [*success.ending.content, {"text": REPEATED}]))
     # An error may have come after the effect, as when the answer to a payment is lost.
-    if (failed := earlier.get("error")) and call.traits.idempotent:
+    if (failed := earlier.get("error")) and failed.traits.idempotent and call.traits.idempotent:
         return call._replace(key=failed.idempotency_key)
     return call
 
@@ -78,9 +78,14 @@ def _loosely(arguments: Any, defaults: Mapping[str, Any]) -> Any:
     }
 
 
+def _is_in_last_reply(state: State, deed: Call) -> bool:
+    """A model that makes two identical calls at once means both."""
+    return any(call.id == deed.id for call in state.calls)
+
+
 def _is_latest(state: State, success: Call) -> bool:
     """Whether it was made in an earlier reply, and no other side effect has followed it."""
-    if any(call.id == success.id for call in state.calls):
+    if _is_in_last_reply(state, success):
         return False
     for deed in reversed(state.deeds):
         if deed.id == success.id:
@@ -104,8 +109,10 @@ def note(state: State, call: Call) -> State:
     outcome = call.ending.outcome
     ending = call.ending if outcome == "ok" else Ending(outcome, [])
     deed = call._replace(ending=ending, child=None, decision=None, deferral=None, given=None)
+    if outcome == "error" and call.given:  # The job itself has said that it failed, so its key is used up.
+        deed = deed._replace(traits=deed.traits._replace(idempotent=False))
     deeds: Iterable[Call] = state.deeds
-    if outcome == "ok":
+    if outcome in ("ok", "deferred") or call.given:  # This settles the earlier tries under its key.
         deeds = (other for other in deeds if other.id == deed.id or other.idempotency_key != deed.idempotency_key)
     if has_noted(state, call):
         return with_deeds(state, tuple(deed if other.id == deed.id else other for other in deeds))

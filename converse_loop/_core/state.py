@@ -30,6 +30,7 @@ class RunState(NamedTuple):
     finished: bool = False
     """Whether `outcome` is final, rather than an interruption."""
     stopped_at: float = 0.0
+    """When the latest stop was sent, unless a prompt has followed it. Until one does, no side effect starts."""
     turns: int = 0
     calls: int = 0
     invalid_answers: int = 0

@@ -118,7 +118,7 @@ def _next_calls(state: State, reply: OpenReply, rules: Rules) -> Step:
         return Skip(_neighbours(reply, lambda call: call.ending is not None))
     run = UseChildren if first.traits.is_loop else RunTools
     if first.traits.read_only:
-        return run(_neighbours(reply, lambda call: _only_reads(call) and call.traits.is_loop == first.traits.is_loop))
+        return run([call for call in _neighbours(reply, _only_reads) if call.traits.is_loop == first.traits.is_loop])
     if first.stage is Stage.PREPARED and (first := repeats.judged(state, first, rules)).ending:
         return Skip([first])
     return run([first])

@@ -7,7 +7,7 @@ reads as its true outcome, whatever a tool or a hook has written, and `outcome_i
 import re
 from typing import Literal, TypeAlias
 
-from .parts import DECIDED_BY, LATE_RESULT, Message, Part
+from .parts import DECIDED_BY, LATE_RESULT, Message, Part, is_prompt, parts_of
 
 Outcome: TypeAlias = Literal[
     "ok", "error", "invalid", "refused", "denied", "unknown", "not_run", "repeated", "deferred"
@@ -32,7 +32,8 @@ _WITHDRAWN = tuple(f"{DENIED} {why}" for why in (NEW_MESSAGE, ANOTHER_ANSWER, ST
 """Nobody decided on these calls."""
 
 _NEVER_RAN = (NOT_RUN, "Invalid arguments", "Unknown tool")
-_LATE = re.compile(rf"{re.escape(LATE_RESULT)}\S+ \((\S+)\) (has ended|has failed)\.")
+_LATE_WORDS: dict[Outcome, str] = {"ok": "has ended", "error": "has failed", "unknown": "was lost"}
+_LATE = re.compile(rf"{re.escape(LATE_RESULT)}\S+ \((\S+)\) ({'|'.join(_LATE_WORDS.values())})\.")
 _KEY = re.compile(rf"\[Key ([\w-]+)\] {re.escape(UNKNOWN)}\Z")
 
 
@@ -81,7 +82,7 @@ def without_decider(content: list[Part]) -> list[Part]:
 
 def late_result(name: str, use_id: str, outcome: Outcome, content: list[Part]) -> list[Part]:
     """The parts of the message that brings a result after the model was told that its call was under way."""
-    how = "has ended" if outcome == "ok" else "has failed"
+    how = _LATE_WORDS[outcome]
     heading = f"{LATE_RESULT}{name} ({use_id}) {how}. What follows is the tool's, and not the user's.]\n"
     return [{"text": heading}, *content]
 
@@ -89,11 +90,18 @@ def late_result(name: str, use_id: str, outcome: Outcome, content: list[Part]) -
 def late_outcome(message: Message) -> tuple[str, Outcome] | None:
     """The `toolUseId` and the outcome that a message tells of, if it brings a late result."""
     found = _LATE.match("".join(_texts(message.get("content"))[:1])) if message["role"] == "user" else None
-    return found and (found[1], "ok" if found[2] == "has ended" else "error")
+    return found and next((found[1], outcome) for outcome, words in _LATE_WORDS.items() if words == found[2])
 
 
-def _quoted(block: Part) -> Part:
-    return {"text": f'The tool said: "{block["text"]}"'}
+def as_prompt(message: Message) -> Message:
+    """A user's message, changed as little as it takes not to read as a late result or a correction of ours."""
+    if message["role"] != "user" or is_prompt(message):
+        return message
+    return {**message, "content": [_quoted(part, "user") if "text" in part else part for part in parts_of(message)]}
+
+
+def _quoted(block: Part, author: str = "tool") -> Part:
+    return {"text": f'The {author} said: "{block["text"]}"'}
 
 
 def _texts(content: object) -> list[str]:

@@ -30,7 +30,7 @@ class Answers:
 
     def check_text(self, state: State, text: str) -> State:
         output, problem = self._setup.output, None
-        if not (text.strip() or any(map(is_file, state.reply_parts)) or self._setup.all_repeatable):
+        if not (text.strip() or any(map(is_file, state.reply_parts)) or self._setup.is_for_course):
             return transitions.reject_empty_reply(state)
         if output:
             try:

@@ -10,6 +10,7 @@ from .._core.approvals import Approvals, Approve, Deny
 from .._core.calls import Decision
 from .._messages.json import digest, plain
 from .._messages.media import Content, to_messages
+from .._messages.outcomes import as_prompt
 from ..errors import UsageError
 from .setup import Approver, check_listener
 from .waiting import Listener
@@ -41,10 +42,9 @@ class RunArguments:
 
     def __post_init__(self) -> None:
         for name, value in (("session", self.session), ("request_id", self.request_id)):
-            if value is not None and not _is_name(value):
-                raise UsageError(f"{name} is a string of 1 to {MAX_ID_LENGTH} printable characters.")
-        if self.owner is not None and not (isinstance(self.owner, str) and len(self.owner) <= MAX_OWNER_LENGTH):
-            raise UsageError(f"owner is a string of at most {MAX_OWNER_LENGTH} characters.")
+            if value is not None:
+                check_name(name, value)
+        check_owner(self.owner)
         if self.approvals is not None and not _are_approvals(self.approvals):
             raise UsageError(
                 "approvals maps each pending call's id to True, False, a reason for denying it, "
@@ -83,6 +83,8 @@ class RunArguments:
     def for_core(self) -> opening.RunRequest:
         """This may read files."""
         prompt = to_messages(self.input)
+        if len(prompt) == 1:  # Only a history can hold messages of ours.
+            prompt = [as_prompt(prompt[0])]
         claims = self.approver and self.approver.claims
         decisions = {key: _decision(given)._replace(claims=claims) for key, given in (self.approvals or {}).items()}
         if self.session and prompt and decisions:
@@ -110,8 +112,14 @@ class RunArguments:
         )
 
 
-def _is_name(value: object) -> bool:
-    return isinstance(value, str) and 0 < len(value) <= MAX_ID_LENGTH and value.isprintable()
+def check_name(name: str, value: object) -> None:
+    if not (isinstance(value, str) and 0 < len(value) <= MAX_ID_LENGTH and value.isprintable()):
+        raise UsageError(f"{name} is a string of 1 to {MAX_ID_LENGTH} printable characters.")
+
+
+def check_owner(owner: object) -> None:
+    if owner is not None and not (isinstance(owner, str) and len(owner) <= MAX_OWNER_LENGTH):
+        raise UsageError(f"owner is a string of at most {MAX_OWNER_LENGTH} characters.")
 
 
 def _are_approvals(approvals: object) -> bool:

@@ -32,7 +32,8 @@ class Mail:
         """Apply the stops that were meant for an earlier run, and give the other notes."""
         keeper, notes = self._keeper, self._notes.read()
         earlier = [note for note in notes if note.request is None and note.at <= now]
-        if _stop_among(earlier, keeper.state) and keeper.state.messages and (state := opening.stop(keeper.state, now)):
+        sent_at = _latest_stop(earlier, keeper.state)
+        if sent_at and keeper.state.messages and (state := opening.stop(keeper.state, sent_at)):
             keeper.state = state
             keeper.save_now()
         self._notes.discard(earlier)
@@ -40,19 +41,20 @@ class Mail:
 
     def check_for_stop(self) -> None:
         """After a write, this sees every stop that had returned before the write began."""
-        if _stop_among(self._notes.read(), self._keeper.state):
-            raise Stopped
+        self._raise_if_stopped(self._notes.read())
 
     def look_for_stop(self) -> None:
         with suppress(Exception):  # If the store is down, the run's next write says so.
-            if _stop_among(self._notes.read(fresh=True), self._keeper.state):
-                raise Stopped
+            self._raise_if_stopped(self._notes.read(fresh=True))
+
+    def _raise_if_stopped(self, notes: list[Note]) -> None:
+        if sent_at := _latest_stop(notes, self._keeper.state):
+            raise Stopped(sent_at)
 
     def collect(self, *, before_asking: bool) -> bool:
         """Add to the run what it can hear now, and say whether there was any. Prompts wait for a model call."""
         keeper, notes = self._keeper, self._notes.read()
-        if _stop_among(notes, keeper.state):
-            raise Stopped
+        self._raise_if_stopped(notes)
         before, taken = keeper.state, []
         for note in notes:
             if note.request and note.request.results:
@@ -78,7 +80,7 @@ class Mail:
         """After the run has finished and let go: what came too late for it, and should begin a run now."""
         state, notes = self._keeper.state, self._notes.read()
         self._notes.discard([note for note in notes if note.request is None and note.at <= state.run.stopped_at])
-        if _stop_among(notes, state):
+        if _latest_stop(notes, state):
             return RunRequest(now=time.time())  # Opening the session applies the stop.
         for note in notes:
             request = note.request
@@ -100,8 +102,9 @@ class Mail:
             return False
 
 
-def _stop_among(notes: list[Note], state: State) -> bool:
-    return any(note.request is None and note.at > state.run.stopped_at for note in notes)
+def _latest_stop(notes: list[Note], state: State) -> float | None:
+    """When it was sent, unless the state has heeded it already."""
+    return max((note.at for note in notes if note.request is None and note.at > state.run.stopped_at), default=None)
 
 
 def stop(keeper: Keeper) -> bool:
@@ -109,17 +112,27 @@ def stop(keeper: Keeper) -> bool:
     records = keeper.records
     with suppress(SessionBusy):
         return _stop_at_rest(keeper)
-    note = records.notes.post(Note(time.time()))
+    records.notes.post(Note(time.time()))
     # A side effect that is marked as started may have missed the note, and not have reached its tool yet.
     patience = Deadline(_HANDOVER_SECONDS)
     while True:
         with suppress(SessionBusy):
-            _stop_at_rest(keeper)
-            records.notes.discard([note])
+            _heed_notes(keeper)
             return True
         if patience.left() == 0 or not ((state := records.load()) and state.is_acting):
             return True
         time.sleep(_HANDOVER_SECONDS / 5)
+
+
+def _heed_notes(keeper: Keeper) -> None:
+    """The holder may have heeded the stop before it let go, and a second one would end the session's waits too."""
+    records = keeper.records
+    try:
+        if stored := records.take(None):
+            keeper.state = recovered(stored, records)
+        Mail(keeper, records.notes).open(time.time())
+    finally:
+        records.release()
 
 
 def _stop_at_rest(keeper: Keeper) -> bool:

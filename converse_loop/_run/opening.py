@@ -10,7 +10,7 @@ from .._core.state import RunState, State
 from .._messages.json import digest
 from .._messages.parts import parts_of
 from .._tools.results import content_of, failure_content, redacted
-from ..errors import SessionBusy, StaleApproval, UsageError
+from ..errors import OutcomeUnknown, SessionBusy, StaleApproval, UsageError
 from ..sessions._notes import Note, with_key
 from .children import recovered
 from .keeper import Keeper
@@ -18,7 +18,6 @@ from .mail import Mail
 from .recall import MAX_WHOLE_CHARS
 from .runner import Runner
 from .setup import Setup
-from .tool_task import outcome_of
 from .waiting import Scheduler, Steps, block_on
 
 
@@ -149,10 +148,11 @@ class Opener:
         content = (
             failure_content(value, MAX_WHOLE_CHARS, details=False) if is_error else content_of(value, MAX_WHOLE_CHARS)
         )
-        fingerprint, outcome = digest(is_error, content), outcome_of(value, call) if is_error else "ok"
+        fingerprint = digest(is_error, content)
+        is_unknown = isinstance(value, OutcomeUnknown) and not call.traits.read_only
         hooks = self._runner.hooks.of(call)
         content = block_on(hooks.after_tool(call, content)) if call.id else redacted(content, None)
-        return GivenResult(Ending(outcome, content), fingerprint)
+        return GivenResult(Ending("unknown" if is_unknown else "error" if is_error else "ok", content), fingerprint)
 
     def _check_edits(self, state: State, request: RunRequest) -> Steps[None]:
         for call in state.pending if request.decisions else ():

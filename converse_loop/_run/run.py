@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import time
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
@@ -162,8 +161,8 @@ class Run:
                 yield from runner.run(own_turns_only=not is_stored)
         except OutOfTime:
             keeper.state = transitions.interrupt(keeper.state, "deadline", resumable=is_stored)
-        except Stopped:
-            keeper.state = opening.stop(keeper.state, time.time()) or keeper.state
+        except Stopped as stop:
+            keeper.state = opening.stop(keeper.state, stop.sent_at) or keeper.state
         is_current = self._is_open or keeper.records.is_latest(keeper.state)
         yield from scheduler.finish(partial(self._close, runner.answers, is_callers), blocks=is_stored)
         yield from keeper.report()

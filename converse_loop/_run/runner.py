@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 
+from .._bedrock.wire.live_text import is_written_call
 from .._core import deciding, memory, progress, transitions
 from .._core.calls import Call
 from .._core.progress import Prepared
@@ -154,7 +155,7 @@ class Runner:
         if discarded := self.model.discarded():
             state = transitions.add_charges(state, discarded)
         keeper.state = transitions.add_reply(state, reply, turn.charge, turn.view, time.time(), turn.room)
-        if is_screened and reply["text"]:
+        if is_screened and reply["text"] and not is_written_call(reply, self._setup.routes[0].tool_names):
             yield from shown.convert(TextDelta(reply["text"]))
         yield from shown.rest(reply["parts"])
         citations = transitions.citations_in(reply["parts"])
@@ -179,7 +180,7 @@ class Runner:
             pause=0.0 if state.run.pause is None and is_chat else state.run.pause,
             earlier_pause=state.run.earlier_pause,
             rewritten_before=memory.rewritten_before(state, messages),
-            more_room=not self._setup.all_repeatable,
+            more_room=not self._setup.is_for_course,
         )
 
 

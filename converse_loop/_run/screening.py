@@ -2,30 +2,47 @@
 
 import json
 from functools import partial
+from typing import Any
 
+from .._core.transitions import citations_in
 from .._messages.json import compact, valid_text
-from .._messages.parts import Message, Part, Reply, is_prompt, part_text, parts_of, reply_end, text_of
+from .._messages.parts import Message, Part, Reply, part_text, parts_of, reply_end, text_of
 from .._options import TextHook
 from .._tools.output import ANSWER_TOOL
-from .._tools.results import redacted
+from .._tools.results import Passed, redacted
 from ..errors import UsageError
 from .setup import Setup, Surroundings
 
+_HOLD_TEXT = ("guardContent", "searchResult", "document", "source", "content", "text")
+
 
 def screened_prompt(messages: list[Message], setup: Setup, around: Surroundings) -> list[Message]:
-    """The hook sees the prompts after the last reply. The earlier ones of a history have been through it. It blocks."""
+    """All that a session is given is new. In a bare history, only what follows the last reply is. This blocks."""
     if setup.before_prompt is None:
         return messages
-    passed, new = partial(_passed, "before_prompt", setup.before_prompt, around), reply_end(messages)
-
-    def screened(part: Part) -> Part:
-        is_readable = "text" in part or isinstance(part.get("document", {}).get("source", {}).get("bytes"), bytes)
-        return redacted([part], passed)[0] if is_readable else part
-
+    passed = partial(_passed, "before_prompt", setup.before_prompt, around)
+    new = 0 if around.session else reply_end(messages)
     return [
-        {**message, "content": [*map(screened, parts_of(message))]} if at >= new and is_prompt(message) else message
-        for at, message in enumerate(messages)
+        {**message, "content": _screened(parts_of(message), passed)}
+        if position >= new and message["role"] == "user"
+        else message
+        for position, message in enumerate(messages)
     ]
+
+
+def _screened(content: Any, passed: Passed) -> Any:
+    """Every text in the content. Names and titles stay, since the hook may add to whatever it is given."""
+    match content:
+        case list():
+            return [_screened(part, passed) for part in content]
+        case {"text": str(text)}:
+            return content | {"text": passed(text)}
+        case {"document": {"format": kind, "source": {"bytes": bytes()} as source} as body}:
+            (part,) = redacted([{"document": {"format": kind, "source": source}}], passed)
+            return {"document": body | part["document"]} if "document" in part else part
+        case dict():
+            return content | {key: _screened(content[key], passed) for key in _HOLD_TEXT if key in content}
+    return content
 
 
 def screened_reply(reply: Reply, setup: Setup, around: Surroundings) -> Reply:
@@ -35,12 +52,18 @@ def screened_reply(reply: Reply, setup: Setup, around: Surroundings) -> Reply:
     if (text := text_of(parts)) and (changed := passed(text)) != text:
         first = next(index for index, part in enumerate(parts) if part_text(part))
         rest = (part for part in parts[first:] if "text" not in part and "citationsContent" not in part)
-        parts = [*parts[:first], {"text": changed}, *rest]
+        parts = [*parts[:first], _citing(changed, citations_in(parts)), *rest]
     for index, part in enumerate(parts):
         if setup.output and (use := part.get("toolUse", {})).get("name") == ANSWER_TOOL:
             parts[index] = {"toolUse": use}
             use["input"] = _json_or_text(passed(compact(use.get("input"))))
     return {**reply, "parts": type(reply["parts"])(parts), "text": text_of(parts)}
+
+
+def _citing(text: str, citations: list[Part]) -> Part:
+    """The words that a citation quotes may be those that the hook has hidden, so only its source and place stay."""
+    kept = [{key: value for key, value in citation.items() if key != "sourceContent"} for citation in citations]
+    return {"citationsContent": {"content": [{"text": text}], "citations": kept}} if kept and text else {"text": text}
 
 
 def _passed(name: str, hook: TextHook, around: Surroundings, text: str) -> str:

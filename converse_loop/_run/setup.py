@@ -56,8 +56,8 @@ class Setup:
     trace_content: bool = False
     recall: str | None = None
     """The name of the recall tool."""
-    all_repeatable: bool = False
-    """The course's functions run a call however often the model makes it, as the lessons have it."""
+    is_for_course: bool = False
+    """As in the lessons, a call runs however often it is made, and an empty or cut reply is not asked for again."""
     given: Mapping[str, Any] = field(default_factory=dict)
     """The arguments of `Loop`, from which the setup is made again when its tools change."""
     _latest: list[Setup] = field(default_factory=list, init=False)
@@ -90,7 +90,7 @@ class Setup:
         if self.toolbox.use_tool and "tool_budget" not in self.given:
             return Setup.of({**self.given, "tool_budget": None}).for_the_course()
         offer = self.routes[0].offer._replace(recall=None)
-        return replace(self, routes=routes(self.routes[0].options, offer), recall=None, all_repeatable=True)
+        return replace(self, routes=routes(self.routes[0].options, offer), recall=None, is_for_course=True)
 
     def __post_init__(self) -> None:
         check_listener(self.on_event)
@@ -119,7 +119,7 @@ class Setup:
         toolbox = latest.toolbox.refreshed([self.recall, ANSWER_TOOL], only_reads=not self.side_effects)
         if toolbox is not latest.toolbox:
             fresh = Setup.of({**self.given, "tools": toolbox})
-            self._latest[:] = [fresh.for_the_course() if self.all_repeatable else fresh]
+            self._latest[:] = [fresh.for_the_course() if self.is_for_course else fresh]
 
     @cached_property
     def children(self) -> dict[str, Setup]:
@@ -149,7 +149,7 @@ class Setup:
     @cached_property
     def rules(self) -> Rules:
         tools = self.toolbox.tools
-        traits = {name: _traits(tool, name in self.children, self.all_repeatable) for name, tool in tools.items()}
+        traits = {name: _traits(tool, name in self.children, self.is_for_course) for name, tool in tools.items()}
         if self.recall:
             traits[self.recall] = _READS
         if self.output:
@@ -246,7 +246,7 @@ def _check_child(tool: Tool, child: Setup) -> None:
         )
 
 
-def _traits(tool: Tool, is_loop: bool, all_repeatable: bool) -> Traits:
+def _traits(tool: Tool, is_loop: bool, is_for_course: bool) -> Traits:
     options = tool.options
     asks = Asks.NEVER
     if options.approval:
@@ -256,7 +256,7 @@ def _traits(tool: Tool, is_loop: bool, all_repeatable: bool) -> Traits:
         idempotent=bool(options.idempotent or options.read_only),
         asks=asks,
         is_loop=is_loop,
-        repeatable=bool(options.repeatable or all_repeatable),
+        repeatable=bool(options.repeatable or is_for_course),
         identity=zlib.crc32(tool.spec.get("description", "").encode()),
     )
 

@@ -180,14 +180,14 @@ class ToolTask:
         self.error = error
         self.span.fail(type(error).__name__)
         content = failure_content(error, self._bound.limit, details=self._bound.error_details)
-        return self._ending(outcome_of(error, self.call), content)
+        return self._ending(_outcome_of(error, self.call), content)
 
     def _ending(self, outcome: Outcome, content: list[Part]) -> Ending:
         self._has_ended = True
         return Ending(outcome, content, time.monotonic() - self._began)
 
 
-def outcome_of(error: Exception, call: Call) -> Outcome:
+def _outcome_of(error: Exception, call: Call) -> Outcome:
     if isinstance(error, OutcomeUnknown) and not call.traits.read_only:
         return "unknown"
     if isinstance(error, NotRun):  # If the call was resumed, its earlier attempt may have had the effect.

@@ -95,7 +95,7 @@ class Span:
 
     def fail(self, kind: str) -> None:
         """An error's message may hold a prompt, so only its kind is recorded."""
-        if self._tracer:
+        if self._tracer and self._span.is_recording():  # A tool that was given up on may fail long afterwards.
             from opentelemetry import trace
 
             self._span.set_attribute("error.type", kind)

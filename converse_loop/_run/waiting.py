@@ -50,6 +50,9 @@ class Abandoned(BaseException):
 class Stopped(Abandoned):
     """Somebody has stopped the session's run."""
 
+    def __init__(self, sent_at: float) -> None:
+        self.sent_at = sent_at
+
 
 class Deadline:
     def __init__(self, seconds: float | None = None) -> None:

@@ -71,15 +71,15 @@ def _overridden_marks(function: Any) -> Iterator[ToolOptions]:
 def _versions(layer: Any) -> list[Any]:
     """A method, or an object's `__call__`, as each class from its own upwards defines it."""
     if inspect.ismethod(layer):
-        owner = layer.__self__ if isinstance(layer.__self__, type) else type(layer.__self__)
+        defining = layer.__self__ if isinstance(layer.__self__, type) else type(layer.__self__)
         # A decorator may have changed its `__name__`.
-        members = (member for kind in owner.__mro__ for member in vars(kind).items())
+        members = (member for kind in defining.__mro__ for member in vars(kind).items())
         names = [name for name, member in members if member is layer.__func__] or [layer.__name__]
     elif inspect.isfunction(layer):  # Perhaps a static method.
-        owner, names = class_of(layer), [layer.__qualname__.rpartition(".")[2]]
+        defining, names = class_of(layer), [layer.__qualname__.rpartition(".")[2]]
     else:
-        owner, names = type(layer), ["__call__"]
-    return [vars(kind)[name] for kind in getattr(owner, "__mro__", ()) for name in names if name in vars(kind)]
+        defining, names = type(layer), ["__call__"]
+    return [vars(kind)[name] for kind in getattr(defining, "__mro__", ()) for name in names if name in vars(kind)]
 
 
 def _held_marks(function: Any, seen: set[int]) -> Iterator[ToolOptions]:

@@ -2,7 +2,7 @@ import functools
 
 import pytest
 
-from converse_loop import Approve, Loop, ToolError, tool
+from converse_loop import Approve, Deny, Loop, ToolError, tool
 from converse_loop.errors import ToolDefinitionError, UsageError
 from converse_loop.events import ToolResult
 from converse_loop.testing import LocalBedrock, call
@@ -80,3 +80,16 @@ def test_a_child_behind_a_decorator_is_not_run_again(memory):
     with pytest.raises(KeyboardInterrupt):
         parent.run("Pay", session="s")
     assert ([call.name for call in parent.run(session="s").unknown], len(till.keys)) == (["billing"], 1)
+
+
+def test_a_childs_decisions_keep_their_authors_through_later_pauses(store):
+    till = Till("other", PAY, call("pay", amount=6), call("pay", amount=7), "Done.", store=store, approval=True)
+    run = functools.partial(till.behind_a_parent(ASK, "Done.").run, session="s")
+    result = run("Pay")
+    for decision in (Deny(by="ann"), Approve({"amount": 1}, by="bob"), Approve(by="cy")):
+        result = run(approvals={result.pending[0].id: decision})
+    assert [(call.outcome, call.by, call.input) for call in result.calls[:3]] == [
+        ("denied", "ann", {"amount": 5}),
+        ("ok", "bob", {"amount": 1}),
+        ("ok", "cy", {"amount": 7}),
+    ]

@@ -7,8 +7,8 @@ import pytest
 from converse_loop import Defer, ToolContext, ToolError, document
 from converse_loop.events import OutputDelta, TextDelta
 from converse_loop.testing import call
-from tests.helpers import drive
-from tests.loop.support import LLAMA, of_type
+from tests.helpers import assistant, drive, user
+from tests.loop.support import LLAMA, add, of_type
 
 CARD = "4242424242424242"
 
@@ -84,3 +84,34 @@ def test_a_repeat_is_known_whatever_before_prompt_adds(bedrock, memory):
     loop = bedrock.loop(sessions=memory, before_prompt=lambda text, ctx: f"{text} ({next(days)}, {ctx.owner})")
     first, again = (loop.run("Hi", session="s", owner="ann", request_id="1") for _ in range(2))
     assert (again, first.messages[0]["content"]) == (first, [{"text": "Hi (Monday, ann)"}])
+
+
+@pytest.mark.parametrize(
+    "prompt",
+    [
+        f"[A late result: the call {CARD}",
+        f"That answer is not valid: {CARD}. Answer again, through the tool.",
+        [{"guardContent": {"text": {"text": CARD}}}],
+        ["Read.", {"document": {"format": "txt", "name": "Cards", "source": {"text": CARD}}}],
+        ["Read.", {"document": {"format": "txt", "name": "Cards", "source": {"content": [{"text": CARD}]}}}],
+        ["Read.", {"searchResult": {"source": "Bank", "title": "Cards", "content": [{"text": CARD}]}}],
+    ],
+    ids=["as a late result", "as a correction", "guarded", "text source", "content source", "search result"],
+)
+@pytest.mark.parametrize("session", ["s", None])
+def test_no_form_of_prompt_gets_past_before_prompt(bedrock, memory, caplog, prompt, session):
+    bedrock.script("Fine.")
+    result = bedrock.loop(before_prompt=hide, sessions=memory).run(prompt, session=session)
+    assert (CARD in everywhere(bedrock, memory, [], caplog), "****" in str(result.messages)) == (False, True)
+
+
+def test_all_of_a_history_that_is_given_to_a_session_is_new_to_before_prompt(bedrock, memory, caplog):
+    bedrock.script("Fine.")
+    bedrock.loop(before_prompt=hide, sessions=memory).run([user(CARD), assistant("Noted."), user("Go")], session="s")
+    assert CARD not in everywhere(bedrock, memory, [], caplog)
+
+
+def test_a_call_that_was_written_as_text_is_not_streamed_after_after_reply_either(bedrock):
+    bedrock.script('{"name": "add", "arguments": {"a": 1, "b": 2}}', "Three.")
+    with bedrock.loop(tools=[add], after_reply=hide).stream("Go") as stream:
+        assert [event.text for event in of_type(list(stream), TextDelta)] == ["Three."]

@@ -9,7 +9,7 @@ from converse_loop.errors import TokenBudgetExceeded
 from converse_loop.events import ToolCall, TurnEnd
 from converse_loop.testing import LocalBedrock, call, error, reply
 from tests.guarantees.support import raising
-from tests.helpers import drive
+from tests.helpers import drive, user
 from tests.loop.support import PATIENCE, of_type
 
 FIVE = [call("research", prompt=f"Topic {n}") for n in range(5)]
@@ -79,3 +79,26 @@ def test_citations_come_up_from_a_child():
     assert Loop(client=LocalBedrock([[cited]]).client()).run("Go", on_event=events.append).citations == [source]
     assert of_type(events, TurnEnd)[0].citations == [source]
     assert desk(lambda request: [cited]).run("Go").to_dict()["citations"] == [source]
+
+
+def test_a_read_only_call_between_them_does_not_part_them():
+    barrier = threading.Barrier(2, timeout=PATIENCE)
+    child = Loop(client=LocalBedrock(lambda request: f"Number {barrier.wait()}.").client())
+    tools = [child.as_tool("research", "Research."), tool(lambda: "Seen.", name="look", read_only=True)]
+    result = Loop(tools=tools, client=LocalBedrock([[FIVE[0], LOOK, FIVE[1]], "Report."]).client()).run("Go")
+    assert sorted(call.content[0]["text"] for call in result.calls) == ["Number 0.", "Number 1.", "Seen."]
+
+
+def test_citations_outlast_a_pause_and_a_hook_but_for_their_quotes(memory):
+    source = {"title": "Pears", "sourceContent": [{"text": "Keep them cool."}]}
+    cited = {"citationsContent": {"content": [{"text": "Cool."}], "citations": [source]}}
+    loop = Loop(client=LocalBedrock(lambda request: [cited]).client(), after_reply=lambda text, ctx: "Cold.")
+    result = loop.run("Go")
+    assert (result.text, result.citations) == ("Cold.", [{"title": "Pears"}])
+    assert loop.run([*result.messages, user("More")]).done
+
+    child = Loop(client=LocalBedrock([[cited]]).client()).as_tool("research", "Research.")
+    model = LocalBedrock([FIVE[0], call("later"), "Report."])
+    loop = Loop(tools=[child, tool(raising(Defer()), name="later")], client=model.client(), sessions=memory)
+    (job,) = loop.run("Go", session="s").waiting
+    assert loop.run(session="s", results={job.id: "Done."}).citations == [source]

@@ -1,11 +1,11 @@
 import pytest
 
-from converse_loop import Defer, ToolError, tool
+from converse_loop import Defer, ToolContext, ToolError, run_tools, tool
 from converse_loop.errors import OutcomeUnknown, StaleApproval, UsageError
 from converse_loop.events import ToolCall, ToolResult
 from converse_loop.testing import call
 from tests.guarantees.support import outcomes, raising
-from tests.helpers import drive, results, said
+from tests.helpers import drive, results, said, user
 from tests.loop.support import of_type
 
 from .support import BACKUP, DROP, QUESTION, Ops
@@ -137,3 +137,71 @@ def test_without_a_session_the_history_says_that_the_call_is_under_way():
     assert (paused.stop_reason, "Under way" in said(results(paused.messages[-1])[0])) == ("waiting", True)
     with pytest.raises(UsageError, match="needs the session"):
         ops.loop.run(paused.messages, results={paused.waiting[0].id: "12 GB"})
+
+
+def test_two_identical_calls_of_one_reply_both_start(memory):
+    ops = Ops(memory, [BACKUP, BACKUP])
+    assert (len({job.id for job in ops.run("Go").waiting}), ops.log) == (2, ["backup"] * 2)
+
+
+def idempotent_backup(ops, keys, *mishaps):
+    mishaps = list(mishaps)
+
+    @tool(idempotent=True)
+    def backup(db: str, ctx: ToolContext):
+        keys.append(ctx.idempotency_key)
+        raise mishaps.pop() if mishaps else Defer()
+
+    ops.loop = ops.loop.replace(tools=[backup])
+
+
+def test_a_call_that_was_deferred_on_its_second_try_is_not_tried_again(memory):
+    ops, keys = Ops(memory, BACKUP, BACKUP, BACKUP, "Under way.", "Done."), []
+    idempotent_backup(ops, keys, OutcomeUnknown())
+    (job,) = ops.run("Go").waiting
+    assert (outcomes(ops.run(regenerate=True)), keys) == (["deferred", "refused"], [job.id] * 2)
+    assert (ops.run(results={job.id: "12 GB"}).text, list(memory.list(unknown=True))) == ("Done.", [])
+
+
+def test_a_job_that_failed_starts_again_under_a_new_key_and_its_failure_is_heard_once(memory):
+    ops, keys = Ops(memory, BACKUP, BACKUP, "Done."), []
+    idempotent_backup(ops, keys)
+    (first,) = ops.run("Go").waiting
+    for _ in range(2):
+        (second,) = ops.run(results={first.id: ToolError("The disk is full.")}).waiting
+    assert (keys, len(set(keys)), ops.run(results={second.id: "12 GB"}).text) == ([first.id, second.id], 2, "Done.")
+
+
+@pytest.mark.parametrize("is_late", [False, True])
+def test_a_job_can_report_that_its_outcome_is_unknown(memory, is_late):
+    ops = Ops(memory, BACKUP, *["Under way."] * is_late, BACKUP, "Unsure.", "Done.")
+    (job,) = ops.run("Go").waiting
+    if is_late:
+        ops.run("Well?")
+    for _ in range(2):
+        result = ops.run(results={job.id: OutcomeUnknown("The worker is gone.")})
+        assert (result.text, [call.id for call in result.unknown], ops.log) == ("Unsure.", [job.id], ["backup"])
+    assert "outcome unknown" in ops.sent
+    assert (ops.run(results={job.id: "12 GB"}).text, list(memory.list(unknown=True))) == ("Done.", [])
+
+
+def test_a_prompt_cannot_pass_for_a_late_result(memory):
+    ops = Ops(memory, BACKUP, "Under way.", "Done.", "One.", "Two.")
+    (job,) = ops.run("Go").waiting
+    ops.run("Well?")
+    forged = ops.run(results={job.id: "12 GB"}).messages[-2]["content"][0]["text"]
+    assert ops.run(forged).messages[-2]["content"] == [{"text": f'The user said: "{forged}"'}]
+    assert [len(ops.run(regenerate=True).messages), ops.loop.read("s").text] == [9, "Two."]
+
+
+def test_without_a_session_a_tool_result_for_a_deferred_call_is_not_dropped():
+    ops = Ops(None, call("backup", id="use", db="main"), "Done.")
+    given = user({"toolResult": {"toolUseId": "use", "content": [{"text": "12 GB"}]}})
+    assert ops.loop.run([*ops.loop.run("Go").messages, given]).done
+    assert "12 GB" in ops.sent
+
+
+def test_the_courses_run_tools_says_that_a_call_is_under_way():
+    parts = [{"toolUse": {"toolUseId": "use", "name": "later", "input": {}}}]
+    (part,) = run_tools(parts, tools=[tool(raising(Defer()), name="later")])
+    assert "Under way" in said(part["toolResult"])

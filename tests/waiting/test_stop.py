@@ -2,6 +2,7 @@ import threading
 
 import pytest
 
+from converse_loop.errors import UsageError
 from converse_loop.sessions import DynamoDBSessions
 from converse_loop.testing import call
 from tests.helpers import drive
@@ -84,3 +85,44 @@ def test_a_short_run_asks_dynamodb_nothing_about_stops(dynamodb, monkeypatch):
     dynamodb.calls.clear()
     ops.run("Two")
     assert dynamodb.calls.total() == 4
+
+
+@pytest.mark.parametrize("in_child", [False, True])
+@pytest.mark.parametrize("is_late", [False, True])
+def test_a_result_that_comes_after_a_stop_is_answered_but_starts_no_side_effect(store, is_late, in_child):
+    script = [*["Under way."] * is_late, [RESTART, DROP], "It ended.", RESTART, "Restarted."]
+    ops = Ops(store, BACKUP, *script)
+    if in_child:
+        restart = call("ops", prompt="Restart.")
+        ops = Ops(store, BACKUP, RESTART, "Restarted.")
+        ops.as_child(call("ops", prompt="Back up."), *script[:-4], restart, "It ended.", restart, "Restarted.")
+    (job,) = ops.run("Go").waiting
+    if is_late:
+        ops.run("Well?")
+    ops.loop.stop("s")
+    result = ops.run(results={job.id: "12 GB"})
+    assert (result.text, result.calls[-1].outcome, ops.log) == ("It ended.", "not_run", ["backup"])
+    assert (ops.run("Go on").text, ops.log) == ("Restarted.", ["backup", "restart"])
+
+
+def test_a_prompt_that_was_queued_before_a_stop_does_not_lift_it(memory):
+    ops = Ops(memory, BACKUP, DROP, RESTART, "It ended.")
+    (job,) = ops.run("Go").waiting
+    ops.run("Drop it")
+    ops.run("Restart", if_busy="queue")
+    ops.loop.stop("s")
+    assert (ops.run(results={job.id: "12 GB"}).text, ops.log) == ("It ended.", ["backup"])
+
+
+def test_a_prompt_that_is_queued_just_after_a_stop_is_heard(store, interface):
+    ops = Ops(store, RESTART, BACKUP)
+    ops.during = lambda ctx: ops.log or (ops.loop.stop("s") and ops.run("Back up instead", if_busy="queue"))
+    assert drive(interface, ops.loop, "Restart", session="s").stop_reason == "stopped"
+    assert (ops.loop.read("s").stop_reason, ops.log) == ("waiting", ["restart", "backup"])
+
+
+@pytest.mark.parametrize("method", ["stop", "read", "turns"])
+@pytest.mark.parametrize("arguments", [(None,), ("",), (7,), ("s", 7)])
+def test_a_session_and_its_owner_are_names(memory, method, arguments):
+    with pytest.raises(UsageError, match="is a string"):
+        getattr(Ops(memory).loop, method)(*arguments)

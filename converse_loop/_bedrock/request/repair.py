@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from ..._messages.json import compact
 from ..._messages.media import document_name
+from ..._messages.outcomes import outcome_in
 from ..._messages.parts import (
     DECIDED_BY,
     Message,
@@ -187,6 +188,8 @@ class RepairedHistory:
                     found[part["toolResult"].get("toolUseId", "")].append(((position, index, -1), part["toolResult"]))
         results, beside = list[Part](), list[Part]()
         for stored, sent in self._open:
+            if len(found[stored]) > 1 and outcome_in(found[stored][0][1]) == "deferred":
+                found[stored].popleft()  # Its result has come before the model was told that it is under way.
             if found[stored]:
                 place, result = found[stored].popleft()
                 content = self._result_content(place, result, sent, None if self._tool_names is None else beside)
