@@ -144,7 +144,8 @@ class Conversation(Episode):
         self.state = {"pending": [], "stop_reason": None}
         self.may_be_stopped = False
         self.stopped_after = None
-        """How many side effects had begun when a stop returned, during the latest request."""
+        """How many side effects had begun when a stop returned, unless a prompt has been sent since."""
+        self.jobs, self.delivered = set(), set()
 
     def play(self):
         self.send(self.prompt())
@@ -155,6 +156,7 @@ class Conversation(Episode):
     def look(self):
         if result := self.other.loop.read(_SESSION, OWNER):
             self.state = result.to_dict()
+            self.jobs |= {call["id"] for call in self.state.get("waiting", ()) if call["name"] == "start_job"}
         return self.state
 
     def prompt(self, *, plain=False, **more):
@@ -169,20 +171,18 @@ class Conversation(Episode):
             return self.result_for(self.dice.choice(state["waiting"])["id"])
         if state["stop_reason"] and world.happens("regenerates", 0.25):
             return {"session": _SESSION, "regenerate": True}
-        if state["stop_reason"] and world.happens("stops", 0.06):
+        if state["stop_reason"] and world.happens("stops", 0.3 if state.get("waiting") else 0.06):
             self.stop("rest")
             self.look()
+            if state.get("waiting") and self.dice.random() < 0.7:
+                return self.result_for(state["waiting"][0]["id"])
         if state["stop_reason"] not in (None, "end_turn") and self.dice.random() < 0.4:
             return {"session": _SESSION}
         return self.prompt(**{"if_busy": "queue"} if world.happens("queueing", 0.3) else {})
 
     def result_for(self, call_id):
-        return {
-            "session": _SESSION,
-            "results": {
-                call_id: {"output": f"Done with card\n{SECRET}" if "secrets" in self.world.features else "Done."}
-            },
-        }
+        card = f" with card\n{SECRET}" if "secrets" in self.world.features else ""
+        return {"session": _SESSION, "results": {call_id: {"output": f"{oracles.report_of(call_id)}{card}"}}}
 
     def way_for(self, fields):
         return self.dice.choice(ways.TRUSTED if "results" in fields else ways.ALL)
@@ -201,7 +201,8 @@ class Conversation(Episode):
         world.tell(
             way.__name__, {key: value for key, value in fields.items() if key != "session"}, sender.timeout or ""
         )
-        self.stopped_after = None
+        if "prompt" in fields or "regenerate" in fields:
+            self.stopped_after = None
         interruption = self.breakdown() or self.visitor(fields, way, sender)
         reply = self.attempt(lambda process: way(process, fields, sender), interruption)
         self.take_in(fields, reply)
@@ -220,6 +221,8 @@ class Conversation(Episode):
 
         def also_send(other_fields, label):
             other_way = self.way_for(other_fields)
+            if "prompt" in other_fields:
+                self.stopped_after = None
             world.tell("    MEANWHILE", label, other_way.__name__, other_fields.get("request_id", ""))
             reply = self.meanwhile(lambda process: other_way(process, other_fields, ways.Sender()))
             self.take_in(other_fields, reply)
@@ -246,9 +249,9 @@ class Conversation(Episode):
         """Between a write and the call that it announces, a side effect counts as under way."""
         has_stopped = self.meanwhile(lambda process: process.loop.stop(_SESSION, OWNER))
         self.world.tell("    STOP at", kind, has_stopped)
-        self.reported |= self.owed.keys()
+        self.reported |= {*self.owed, *(call["id"] for call in self.state["pending"])}
         self.may_be_stopped = True
-        if has_stopped and kind in ("model", "tool"):
+        if has_stopped and kind in ("model", "tool", "rest"):
             self.stopped_after = len(self.world.attempts)
 
     def take_in(self, fields, reply):
@@ -266,6 +269,7 @@ class Conversation(Episode):
             world.violate("done with no answer", fields)
         if answered := fields.get("results", {}).keys() & {call["id"] for call in reply.get("waiting", ())}:
             world.violate("still waits for its result", answered)
+        self.delivered |= fields.get("results", {}).keys() & self.jobs
         if "prompt" in fields and reason == "queued":
             self.queued[fields["request_id"]] = fields
         elif "prompt" in fields and reason in _HEARD:
@@ -307,6 +311,7 @@ class Conversation(Episode):
         ended = {
             event.id for event in world.events if getattr(event, "outcome", "") in ("unknown", "repeated", "refused")
         }
+        oracles.check_results(world, self.delivered)
         oracles.check_approved(world, self.owed, self.reported | ended)
 
 

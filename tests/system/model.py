@@ -8,7 +8,10 @@ import re
 
 from converse_loop.testing import call, cut, error, reasoning, reply
 
+from .world import READS, Intent
+
 CLERK, BILLING = "You are a clerk.", "You are billing."
+_PASS_ON = " Pass it on."
 _WORDINGS = ("Please do", "Try again with", "Once more:", "It is urgent to do")
 
 
@@ -56,7 +59,7 @@ def _next_intents(world, task):
         task.repeats_left -= 1
         denied = [intent for intent in task.issued if (intent.order, 10) in world.denied]
         again = world.dice("model").choice([task.issued[-1], *denied])
-        return [again._replace(through_child=again.tool != "wire" and world.happens("children", 0.3))]
+        return [again._replace(depth=world.depth_for(again.tool))]
     intents = task.replies.pop(0) if task.replies and not world.is_calm else []
     task.issued += intents
     return intents
@@ -69,14 +72,15 @@ def _as_child(world, request, said):
     is_latest = order not in siblings or siblings[-1] == order  # A child that waited may have been overtaken.
     if tool and (turns == 0 or (turns < 3 and is_latest and world.happens("repeats", 0.4))):
         world.tell("    child:", tool, order)
-        return _plain_call(world, request, tool, order=order, amount=10)
+        return _call(world, request, Intent(tool, order, depth=int(_PASS_ON in said)), child="accounts")
     return "Billing has seen to it."
 
 
-def _call(world, request, intent):
-    if intent.through_child:
+def _call(world, request, intent, child="billing"):
+    if intent.depth:
         wording = world.dice("model").choice(_WORDINGS)
-        return _plain_call(world, request, "billing", prompt=f"{wording} <{intent.tool} {intent.order}>")
+        prompt = f"{wording} <{intent.tool} {intent.order}>{_PASS_ON * (intent.depth - 1)}"
+        return _plain_call(world, request, "research" if intent.tool in READS else child, prompt=prompt)
     return _plain_call(world, request, intent.tool, order=intent.order, amount=10)
 
 

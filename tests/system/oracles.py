@@ -51,6 +51,17 @@ def check_history(world, messages, accepted):
             world.violate("prompt lost" if count < 2 else "prompt heard twice", name)
 
 
+def report_of(call_id):
+    return f"Job {call_id[-8:]} is done"
+
+
+def check_results(world, delivered):
+    """Each job's result that was accepted has reached a model."""
+    for call_id in delivered:
+        if not any(report_of(call_id) in text for where, text in world.sightings if where == "a request"):
+            world.violate("result lost", call_id)
+
+
 def check_approved(world, owed, reported):
     """`owed` are the approved calls that left the queue. Each was tried, or else somebody was told why not."""
     tried = {effect.order for effect in world.attempts}

@@ -13,7 +13,7 @@ from converse_loop.aws_lambda import make_handler
 from converse_loop.web import make_app
 
 from .model import BILLING, CLERK
-from .world import ACCOUNT, SECRET, Effect, Injected
+from .world import ACCOUNT, READS, SECRET, Effect, Injected
 
 _TOOL_TIMEOUT = 0.15
 
@@ -28,11 +28,16 @@ class Process:
         hooks = {"before_tool": _policy} if "policy" in world.features else {}
         hooks |= {"after_tool": _redact, "trace_content": True} if "secrets" in world.features else {}
         tools = self._tools()
-        billing = Loop(system=BILLING, tools=tools, **shared).as_tool("billing", "See to an order.")
+
+        def child(name, own):
+            return Loop(system=BILLING, tools=own, **shared).as_tool(name, "See to an order.")
+
+        billing = child("billing", [*tools, child("accounts", tools)])
+        research = child("research", [each for each in tools if each.__name__ in READS])
         options = {"context_budget": 1200} if world.happens("summaries", 0.4) else {}
         if world.happens("tool_search", 0.3):
             options["tool_budget"] = 100
-        tools = [*tools, billing, *services.mcp_tools]
+        tools = [*tools, billing, research, *services.mcp_tools]
         self.loop = Loop(
             system=f"{CLERK} Release {release}.", tools=tools, sessions=self.store, **shared, **hooks, **options
         )
@@ -112,7 +117,12 @@ class Process:
             self.step("reading")
             return _leak(world.dice("tools"), ctx) if world.happens("secrets", 0.9) else "Pears. " * 400
 
-        return [pay, ship, refund, bulk, start_job, look_up]
+        @tool(read_only=True)
+        def ask(order: str, amount: int):
+            """Ask the customer about an order."""
+            raise errors.Defer(f"Is {order} yours?", ask_user=True)
+
+        return [pay, ship, refund, bulk, start_job, look_up, ask]
 
 
 def _leak(dice, ctx):

@@ -11,6 +11,7 @@ SECRET = "4242424242424242"
 ACCOUNT = "account-7731"
 """`before_tool` adds it to each refund."""
 OWNER = "ann"
+READS = ("look_up", "ask")
 
 FEATURES = (
     *("kills", "store_faults", "duplicates", "leaving", "deadlines", "redeploys", "outages", "odd_replies", "repeats"),
@@ -28,7 +29,8 @@ class Intent(NamedTuple):
 
     tool: str
     order: str
-    through_child: bool = False
+    depth: int = 0
+    """How many loops down the model sends it: 1 is a child, and 2 a grandchild."""
 
 
 class Effect(NamedTuple):
@@ -92,9 +94,19 @@ class World:
     def saw(self, where, thing):
         self.sightings.append((where, thing if isinstance(thing, str) else repr(thing)))
 
+    def depth_for(self, tool):
+        if tool in READS:
+            return int(self.happens("children", 0.6))
+        return 1 + self.happens("children", 0.3) if tool != "wire" and self.happens("children", 0.3) else 0
+
     def new_task(self, *, plain=False):
         name, dice = f"P{len(self.tasks)}", self.dice("tasks")
-        optional = {"approvals": ["refund"] * 4, "defers": ["start_job"] * 2, "mcp": ["wire"], "lazy_results": ["bulk"]}
+        optional = {
+            "approvals": ["refund"] * 4,
+            "defers": ["start_job", "start_job", "ask"],
+            "mcp": ["wire"],
+            "lazy_results": ["bulk"],
+        }
         tools = [
             "pay",
             "ship",
@@ -102,11 +114,13 @@ class World:
             *(tool for key in optional if key in self.features for tool in optional[key]),
         ]
 
-        def intent(label):
-            tool = dice.choice(tools)
+        def intent(label, tool):
             order = f"{name}-{label}{'-forbidden' if self.happens('policy', 0.08) else ''}"
-            return Intent(tool, order, tool != "wire" and self.happens("children", 0.3))
+            return Intent(tool, order, self.depth_for(tool))
 
-        shape = [] if plain else [dice.choice([1, 1, 2, 3]) for _ in range(dice.choice([1, 1, 2]))]
-        self.tasks[name] = Task(name, [[intent(f"{n}{m}") for m in range(size)] for n, size in enumerate(shape)])
+        def reply(number):
+            among = [tool for tool in tools if tool in READS] if dice.random() < 0.15 else tools
+            return [intent(f"{number}{place}", dice.choice(among)) for place in range(dice.choice([1, 1, 2, 3]))]
+
+        self.tasks[name] = Task(name, [] if plain else [reply(number) for number in range(dice.choice([1, 1, 2]))])
         return self.tasks[name]
