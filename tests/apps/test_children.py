@@ -9,7 +9,7 @@ import pytest
 from converse_loop import Approve, Loop, ToolContext, run_tools, tool
 from converse_loop.errors import CostBudgetExceeded, OutcomeUnknown, StaleApproval, TokenBudgetExceeded, UsageError
 from converse_loop.events import TextDelta, ToolCall, ToolResult
-from converse_loop.testing import LocalBedrock, call, delay, reply
+from converse_loop.testing import LocalBedrock, call, reply
 from tests.helpers import drive, results, said
 from tests.loop.support import PATIENCE, of_type
 from tests.sessions.support import Shop, Watched
@@ -101,11 +101,11 @@ def test_run_tools_has_nobody_to_ask_for_a_child():
     assert (part["toolResult"]["status"], billing.refunds) == ("error", [])
 
 
-def test_the_deadline_goes_down_and_resuming_goes_on_inside_the_child(memory, interface):
+def test_the_deadline_goes_down_and_resuming_goes_on_inside_the_child(memory, interface, deadlines):
     office = Office(memory)
-    office.billing.bedrock.script(call("refund", order="A1"), delay(PATIENCE, "Too late."))
+    office.billing.bedrock.script(call("refund", order="A1"), deadlines.hang())
     office.loop.run("Warm up")
-    assert drive(interface, office.loop, "Refund it", session="s", timeout=1).stop_reason == "deadline"
+    assert drive(interface, office.loop, "Refund it", session="s", timeout=600).stop_reason == "deadline"
     assert (office.loop.run(session="s").text, len(office.refunds)) == ("Refunded A1.", 1)
     assert len(office.bedrock.requests) == 3
 

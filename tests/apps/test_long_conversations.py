@@ -8,7 +8,7 @@ import pytest
 from converse_loop import TOOLS, chat, document, image, run_conversation, tool
 from converse_loop.errors import ContextOverflow, OutcomeUnknown, SessionError
 from converse_loop.events import Summary, TextDelta, TurnEnd
-from converse_loop.testing import call, delay, error, reasoning, reply
+from converse_loop.testing import call, error, reasoning, reply
 from tests.benchmarks import bills, bills_replayed
 from tests.helpers import assistant, drive, results, said, user
 from tests.loop.support import (
@@ -16,7 +16,6 @@ from tests.loop.support import (
     CLAUDE_4_5,
     LLAMA,
     NOVA,
-    PATIENCE,
     PNG,
     find,
     invalid,
@@ -93,11 +92,10 @@ def test_a_summary_that_fails_costs_nothing_of_the_conversation(bedrock, memory,
     assert "They talked." in str(bedrock.sent()[0])
 
 
-def test_a_summary_that_hangs_leaves_time_for_the_answer(bedrock, memory):
-    bedrock.respond(model(summary=delay(PATIENCE, "Too late.")))
-    assert (
-        bedrock.loop(sessions=memory, context_budget=BUDGET).run([*past(14), user("Go")], session="s", timeout=2).done
-    )
+def test_a_summary_that_hangs_leaves_time_for_the_answer(bedrock, memory, deadlines):
+    bedrock.respond(lambda request: deadlines.hang(301)() if is_for_summary(request) else "Noted.")
+    loop = bedrock.loop(sessions=memory, context_budget=BUDGET)
+    assert (loop.run([*past(14), user("Go")], session="s", timeout=600).done, deadlines.ahead) == (True, 301)
 
 
 def test_a_summary_never_takes_files_or_an_unknown_outcome(bedrock, store):

@@ -8,7 +8,7 @@ from botocore.exceptions import ClientError
 from converse_loop import Loop, tool
 from converse_loop.events import Spent, TurnEnd
 from converse_loop.sessions import SQLiteSessions
-from converse_loop.testing import LocalBedrock, call, delay, error, reply
+from converse_loop.testing import LocalBedrock, call, error, reply
 from tests.helpers import INTERFACES, drive
 from tests.loop.support import CLAUDE, CLAUDE_4_5
 
@@ -78,9 +78,9 @@ def test_a_stream_that_is_left_at_any_event_has_told_its_listener_of_all_that_it
     assert meter and meter.agrees_with(events.result)
 
 
-def test_a_call_that_the_deadline_cut_off_is_counted():
+def test_a_call_that_the_deadline_cut_off_is_counted(deadlines):
     meter = Meter()
     loop = Loop(client=(bedrock := LocalBedrock(["Warm."])).client(), on_event=meter)
     warm = loop.run("Go")
-    bedrock.script(delay(20, "Late."))
-    assert meter.agrees_with(warm, loop.run("Go", timeout=1))
+    bedrock.script(deadlines.hang())
+    assert meter.agrees_with(warm, loop.run("Go", timeout=600))

@@ -1,14 +1,11 @@
 """Each cell of the manual's table of guarantees. The handler's row is tested with the handler."""
 
-import threading
-
 import pytest
 
 from converse_loop import Deny, ToolError, run_conversation, tool
 from converse_loop.errors import CannotTakeBack, NotRun, OutcomeUnknown
 from converse_loop.testing import call
 from tests.helpers import drive, said, user
-from tests.loop.support import PATIENCE
 from tests.sessions.support import Watched
 
 from .support import KINDS, PAY, Till, outcomes, raising
@@ -46,11 +43,9 @@ def test_a_kill_and_then_a_resume(store, clock, kind, runs, outcome):
 
 @pytest.mark.parametrize("how", ["timeout", "raised"])
 @pytest.mark.parametrize(("kind", "outcome"), [("read-only", "error"), ("idempotent", "unknown"), ("other", "unknown")])
-def test_a_timeout_or_a_lost_answer(interface, how, kind, outcome):
-    release = threading.Event()
-    mishap, declared = (LOST, {}) if how == "raised" else (lambda: release.wait(PATIENCE), {"timeout": 0.01})
+def test_a_timeout_or_a_lost_answer(interface, deadlines, how, kind, outcome):
+    mishap, declared = (LOST, {}) if how == "raised" else (deadlines.hang(), {"timeout": 600})
     result = drive(interface, Till(kind, PAY, "Done.", mishaps=[mishap], **declared).loop, "Pay")
-    release.set()
     assert (outcomes(result), len(result.unknown)) == ([outcome], outcome == "unknown")
 
 

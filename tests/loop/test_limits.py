@@ -3,7 +3,6 @@
 import asyncio
 import json
 import threading
-import time
 
 import pytest
 
@@ -59,12 +58,13 @@ def test_using_exactly_max_tool_calls_is_allowed(bedrock, effects):
 
 @pytest.mark.parametrize("read_only", [False, True])
 @pytest.mark.parametrize("kind", ["sync", "async"])
-def test_a_tools_timeout_ends_the_wait_and_says_what_is_known(bedrock, release, interface, kind, read_only):
+def test_a_tools_timeout_ends_the_wait_and_says_what_is_known(bedrock, deadlines, interface, kind, read_only):
     async def forever():
+        deadlines.advance()
         await asyncio.Event().wait()
 
     stall = tool(
-        forever if kind == "async" else lambda: release.wait(), name="stall", timeout=0.02, read_only=read_only
+        forever if kind == "async" else lambda: deadlines.hang()(), name="stall", timeout=600, read_only=read_only
     )
     bedrock.script([call("stall"), call("add", a=1, b=2)], "Done.")
     result = drive(interface, bedrock.loop(tools=[stall, add]), "Go")
@@ -74,32 +74,37 @@ def test_a_tools_timeout_ends_the_wait_and_says_what_is_known(bedrock, release, 
 
 
 @pytest.mark.parametrize("step", [delay(600, "Late."), delay(0, "Slow words", between=600)], ids=["silent", "stalled"])
-def test_the_runs_timeout_ends_a_model_call(local_bedrock, interface, step):
-    local_bedrock.respond(lambda request: step if request.stream else delay(600, "Late."))
-    began = time.monotonic()
-    result = drive(interface, Loop(), "Go", timeout=0.25)
+def test_the_runs_timeout_ends_a_model_call(local_bedrock, deadlines, interface, step):
+    def model(request):
+        deadlines.advance(599.8)
+        return step if request.stream else delay(600, "Late.")
+
+    local_bedrock.respond(model)
+    result = drive(interface, Loop(), "Go", timeout=600)
     assert (result.stop_reason, result.done, result.messages) == ("deadline", False, [user("Go")])
-    assert time.monotonic() - began < PATIENCE
 
 
-def test_the_runs_timeout_leaves_a_read_only_tool_behind(bedrock, release, interface, monkeypatch):
+def test_the_runs_timeout_leaves_a_read_only_tool_behind(bedrock, release, interface, deadlines):
     def stall(ctx: ToolContext):
-        monkeypatch.setattr(time, "monotonic", lambda now=time.monotonic: now() + 601)
-        ctx.emit("started")  # This wakes the run, which finds that its time has passed.
+        ctx.emit("started")
         ended.append(release.wait())
+
+    def on_event(event):
+        if isinstance(event, ToolProgress):
+            deadlines.advance()
 
     ended, events = [], []
     bedrock.script(call("stall"), "Done.")
     loop = bedrock.loop(tools=[tool(stall, read_only=True)], on_event=events.append)
-    result = drive(interface, loop, "Go", timeout=600)
+    result = drive(interface, loop, "Go", timeout=600, on_event=on_event)
     assert (result.stop_reason, result.unknown, ended) == ("deadline", [], [])
     assert [event.data for event in of_type(events, ToolProgress)] == ["started"]
 
 
-def test_a_side_effect_finishes_on_the_callers_thread_past_the_deadline(bedrock, effects, monkeypatch):
+def test_a_side_effect_finishes_on_the_callers_thread_past_the_deadline(bedrock, effects, deadlines):
     def slow(context: ToolContext):
         assert 0 < context.time_left <= 600
-        monkeypatch.setattr(time, "monotonic", lambda now=time.monotonic: now() + 601)
+        deadlines.advance()
         return threading.get_ident()
 
     bedrock.script([call("slow"), call("save")])

@@ -11,7 +11,7 @@ from botocore.exceptions import ClientError, ReadTimeoutError
 
 from converse_loop import Loop
 from converse_loop._bedrock.recovery.failures import advise
-from converse_loop._bedrock.wire.client import bedrock_client
+from converse_loop._run.threads import spawn
 from converse_loop.errors import BadReply
 from converse_loop.events import Retry
 from converse_loop.testing import call, cut, delay, drop, error, raw, reasoning
@@ -50,15 +50,18 @@ def test_a_long_generation_is_waited_for(local_bedrock, connections):
 
 
 @pytest.mark.parametrize("interface", ["run", "stream"])
-def test_a_call_that_is_given_up_does_not_keep_its_connection(monkeypatch, interface):
+def test_a_call_that_is_given_up_does_not_keep_its_connection(monkeypatch, deadlines, interface):
+    def listen():
+        with silent.accept()[0] as connection:
+            heard = connection.recv(65536)
+            deadlines.advance()
+            return heard + b"".join(iter(lambda: connection.recv(65536), b""))
+
     with socket.create_server(("127.0.0.1", 0)) as silent:
         monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{silent.getsockname()[1]}")
-        bedrock_client()
-        assert drive(interface, Loop(), "Go", timeout=1).stop_reason == "deadline"
-        silent.settimeout(PATIENCE)
-        with silent.accept()[0] as connection:
-            connection.settimeout(PATIENCE)
-            assert b"".join(iter(lambda: connection.recv(65536), b"")).startswith(b"POST")
+        until_closed = spawn(listen)
+        assert drive(interface, Loop(), "Go", timeout=600).stop_reason == "deadline"
+        assert until_closed.result(PATIENCE).startswith(b"POST")
 
 
 def test_a_read_timeout_is_paid_for_twice_at_most(local_bedrock):
@@ -222,11 +225,17 @@ def test_a_daily_quota_goes_to_the_fallback_or_fails_at_once(bedrock):
 
 def test_paid_failures_of_different_kinds_share_their_cap(local_bedrock):
     local_bedrock.script(error("ModelTimeoutException"), error("ModelTimeoutException"))
-    local_bedrock.respond(delay(PATIENCE, "Late."))
-    client = boto3.client("bedrock-runtime", config=Config(read_timeout=0.5, retries={"total_max_attempts": 1}))
+    client, sent = boto3.client("bedrock-runtime", config=Config(retries={"total_max_attempts": 1})), []
+
+    def time_out_from_the_third(request, **_):
+        sent.append(request)
+        if len(sent) > 2:
+            raise ReadTimeoutError(endpoint_url=request.url)
+
+    client.meta.events.register("before-send", time_out_from_the_third)
     with pytest.raises(ReadTimeoutError):
         Loop(client=client).run("Go")
-    assert len(local_bedrock.requests) == 3
+    assert len(sent) == 3
 
 
 @pytest.mark.parametrize("own", [True, False], ids=["our client", "the caller's"])

@@ -8,9 +8,12 @@ import pytest
 
 from converse_loop.sessions import DynamoDBSessions, SQLiteSessions
 from converse_loop.sessions._dynamodb import table
+from tests.loop.conftest import deadlines
 
 from .saving import items, on_disk
 from .support import Clock, strict_dynamodb
+
+__all__ = ["deadlines"]
 
 
 def _backup(value):

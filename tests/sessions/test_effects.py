@@ -131,13 +131,21 @@ def test_a_consumer_that_leaves_during_a_side_effect_waits_for_it(store, kind, i
 
 @both_kinds
 @every_interface
-def test_a_side_effect_outlasts_the_deadline_and_keeps_its_lease(memory, kind, interface):
-    bank, overlapping = Bank(kind, memory), []
-    bank.loop.replace(client=LocalBedrock(["Warm."]).client()).run("Hello")
+def test_a_side_effect_outlasts_the_deadline_and_keeps_its_lease(memory, kind, interface, deadlines, monkeypatch):
+    bank, overlapping, renewed, write = Bank(kind, memory), [], threading.Event(), memory.write
+
+    def lasting_write(session, holder, records, seconds=None):
+        write(session, holder, records, seconds and 600)
+        if deadlines.ahead and seconds and not records:
+            renewed.set()
+
+    monkeypatch.setattr("converse_loop.sessions._lease.LEASE_SECONDS", 0.1)
+    monkeypatch.setattr(memory, "write", lasting_write)
 
     def duplicate():
         bank.halfway.wait(PATIENCE)
-        threading.Event().wait(1.2)
+        deadlines.advance()
+        renewed.wait(PATIENCE)
         try:
             overlapping.append(bank.loop.run(session="s"))
         except SessionBusy as error:
@@ -145,8 +153,8 @@ def test_a_side_effect_outlasts_the_deadline_and_keeps_its_lease(memory, kind, i
         bank.go_on.set()
 
     threading.Thread(target=duplicate).start()
-    assert drive(interface, bank.loop, "Go", session="s", timeout=1).stop_reason == "deadline"
-    assert isinstance(overlapping[0], SessionBusy)
+    assert drive(interface, bank.loop, "Go", session="s", timeout=600).stop_reason == "deadline"
+    assert renewed.is_set() and isinstance(overlapping[0], SessionBusy)
     bank.assert_whole_and_resumable()
 
 
@@ -211,12 +219,10 @@ def test_after_an_unknown_outcome_only_the_replys_reads_run(memory):
     )
 
 
-def test_a_side_effect_does_not_overtake_an_idempotent_one_that_timed_out():
-    shop, release = Shop(), threading.Event()
-    backup = tool(lambda: release.wait(PATIENCE), name="backup", idempotent=True, timeout=0.02)
+def test_a_side_effect_does_not_overtake_an_idempotent_one_that_timed_out(deadlines):
+    shop, backup = Shop(), tool(lambda: deadlines.hang()(), name="backup", idempotent=True, timeout=600)
     shop.bedrock.script([call("backup"), call("refund", order="B")])
     result = shop.loop.replace(tools=[backup, shop.refund]).run("Go")
-    release.set()
     assert ([call.name for call in result.unknown], shop.refunds) == (["backup"], [])
 
 

@@ -6,7 +6,7 @@ import pytest
 from botocore.exceptions import ParamValidationError
 
 from converse_loop.errors import UsageError
-from converse_loop.testing import call, delay, reply
+from converse_loop.testing import call, reply
 from tests.helpers import INTERFACES, drive, results, said
 
 from .support import Shop, Watched, interrupt, texts
@@ -71,10 +71,10 @@ def test_a_store_that_is_down_stops_the_run_before_the_next_side_effect(store, c
 
 
 @pytest.mark.parametrize("interface", INTERFACES)
-def test_a_deadline_leaves_a_session_that_resumes(memory, interface):
+def test_a_deadline_leaves_a_session_that_resumes(memory, interface, deadlines):
     shop = Shop(memory)
-    shop.bedrock.script(delay(2, "Too late."))
-    assert drive(interface, shop.loop, "Refund it", session="s", timeout=0.2).stop_reason == "deadline"
+    shop.bedrock.script(deadlines.hang())
+    assert drive(interface, shop.loop, "Refund it", session="s", timeout=600).stop_reason == "deadline"
     shop = Shop(memory)
     assert drive(interface, shop.loop, session="s").text == "Refunded A1."
     assert drive(interface, shop.loop, session="s").text == "Refunded A1."
