@@ -60,12 +60,14 @@ def isolated(request, monkeypatch, tmp_path):
 @pytest.fixture
 def moto_server(monkeypatch):
     """moto on loopback, for DynamoDB, S3 and SQS in this process and its children."""
+    from moto.backends import get_backend
     from moto.core.models import MockAWS
     from moto.server import DomainDispatcherApplication, create_backend_app
     from werkzeug.serving import make_server
 
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
     app, lock = DomainDispatcherApplication(create_backend_app), threading.Lock()
+    get_backend("dynamodb")  # Loading it during a request can outlast the store's read timeout.
 
     def atomic(environ, start_response):  # moto's conditional writes are not.
         with lock:
