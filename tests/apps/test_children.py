@@ -50,7 +50,7 @@ def test_the_child_answers_with_the_parents_context_and_counts_in_its_usage(inte
     assert 2000 < result.usage["inputTokens"] < 2500
     assert office.outcomes() == [("refund", "ok"), ("billing", "ok")]
     assert "".join(event.text for event in of_type(office.events, TextDelta)) == "Refunded."
-    (spec,) = (entry["toolSpec"] for entry in office.bedrock.requests[0]["toolConfig"]["tools"] if "toolSpec" in entry)
+    spec = office.bedrock.requests[0]["toolConfig"]["tools"][0]["toolSpec"]
     assert (spec["description"], [*spec["inputSchema"]["json"]["properties"]]) == ("Ask billing.", ["prompt"])
 
 

@@ -51,7 +51,7 @@ def test_every_call_gets_one_result_with_its_outcome(bedrock, store, interface):
     bedrock.script([*first, call("unsure"), call("add", a=1, b=1)], call("refund", amount=2))
     bedrock.script(reply(call("add", a=1, b=1), stop_reason="max_tokens"), "Bye.")
     seen = []
-    loop = bedrock.loop(tools=tools, before_tool=policy, sessions=store, on_event=seen.append)
+    loop = bedrock.loop(tools=tools, before_tool=policy, sessions=store, on_event=seen.append, max_tokens=100)
     (pending,) = drive(interface, loop, "Go", session="s").pending
     drive(interface, loop, session="s", approvals={pending.id: False})
     drive(interface, loop, "Never mind", session="s")

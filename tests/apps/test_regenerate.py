@@ -84,10 +84,10 @@ def test_a_refused_prompt_stays_in_the_history_and_out_of_later_requests(bedrock
     loop.run("A fact", session="s")
     with pytest.raises(Exception, match="No reason"):
         loop.run("POISON", session="s")
-    for prompt in ("Never mind", "Hello?"):
+    for prompt, requests in (("Never mind", 2), ("Hello?", 1)):  # Only a trial shows that the prompt was at fault.
         before = len(bedrock.requests)
         result = loop.run(prompt, session="s", on_event=seen.append)
-        assert len(bedrock.requests) == before + 1
+        assert len(bedrock.requests) == before + requests
     assert texts(result.messages) == ["A fact", "POISON", "Never mind", "Hello?"]
     assert "A fact" in str(bedrock.sent()) and "left out" in str(bedrock.sent())
     assert [event.type for event in seen].count("overflow") == 1

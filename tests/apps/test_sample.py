@@ -73,8 +73,8 @@ def test_each_customer_has_their_own_prompt_tools_orders_and_chats(desk, local_b
     desk.say("customer-2", "Show me A1")
     pro, free, refused = local_bedrock.requests
     assert [find(request["toolConfig"], "name") for request in (pro, free)] == [
-        ["look_up_order", "billing"],
-        ["look_up_order"],
+        ["look_up_order", "billing", "recall"],
+        ["look_up_order", "recall"],
     ]
     assert "customer-2, who is on the free plan" in str(free["system"]) and "no such order" in str(refused)
     assert [chat["title"] for chat in desk.send("customer-2", "GET", "/chats").json()] == ["Show me A1"]

@@ -183,7 +183,8 @@ def test_whole_exchanges_go_and_a_prompt_comes_first(bedrock, model, window):
 def test_one_long_tool_run_keeps_its_task_and_its_newest_result(bedrock, model):
     bedrock.context_window = 1500
     bedrock.script(*[[reasoning("Hmm."), "w" * 600, call("fetch")]] * 12, "Done.")
-    loop = bedrock.loop(model, tools=[tool(returning("r" * 1000), repeatable=True)], max_turns=13, thinking=True)
+    fetch = tool(returning("r" * 1000), repeatable=True)
+    loop = bedrock.loop(model, tools=[fetch], max_turns=13, thinking=True, context_budget=None)
     result = loop.run([*exchanges(1), user("The task")])
     assert all(user("The task") in bedrock.sent(n) for n in range(len(bedrock.requests)))
     assert said(results(bedrock.sent()[-1])[0]) == "r" * 1000
@@ -222,7 +223,7 @@ def test_a_prompt_that_cannot_fit_does_not_fail_the_next_one(bedrock, before):
 def test_a_session_remembers_what_it_leaves_out(bedrock, tmp_path):
     bedrock.context_window = 5000
     bedrock.respond([reasoning("Hmm."), "Done."])
-    loop = bedrock.loop(tools=[add], sessions=SQLiteSessions(tmp_path / "db"))
+    loop = bedrock.loop(tools=[add], sessions=SQLiteSessions(tmp_path / "db"), context_budget=None)
     loop.run([*exchanges(6, result=4000), user("The task")], session="s")
     assert overflowed(bedrock)
     assert roles(loop.run("More", session="s").messages) == "ua" * 14

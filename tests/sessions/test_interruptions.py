@@ -3,7 +3,6 @@
 from contextlib import suppress
 
 import pytest
-from botocore.exceptions import ParamValidationError
 
 from converse_loop.errors import UsageError
 from converse_loop.testing import call, reply
@@ -93,7 +92,7 @@ def test_the_calls_of_a_cut_reply_never_run(memory):
 def test_a_malformed_prompt_does_not_wedge_the_session(memory, part):
     shop = Shop(memory)
     shop.run("Hello", session="s")
-    with suppress(ParamValidationError):  # Either it is refused before it is stored, or every request repairs it.
+    with suppress(UsageError):  # Either it is refused before it is stored, or every request repairs it.
         shop.run([part], session="s")
     assert shop.run("Again", session="s").text == "Heard: Again"
 

@@ -61,10 +61,10 @@ def test_a_repeat_does_not_get_the_limits_afresh(memory):
 
 def test_a_repeat_does_not_continue_a_cut_reply(memory):
     shop = Shop(memory)
-    shop.bedrock.script(reply("Once upon", stop_reason="max_tokens"))
+    shop.bedrock.script(*[reply("Once upon", stop_reason="max_tokens")] * 2)  # The second try has more room.
     first = shop.run("A story", session="s", request_id="1")
     assert shop.run("A story", session="s", request_id="1") == first
-    assert len(shop.bedrock.requests) == 1
+    assert (first.stop_reason, len(shop.bedrock.requests)) == ("max_tokens", 2)
 
 
 def test_a_repeat_has_the_typed_answer(memory):
