@@ -8,6 +8,7 @@ from botocore.exceptions import ClientError
 from pydantic import BaseModel
 
 from converse_loop import chat, document, image, tool
+from converse_loop._messages.outcomes import UNKNOWN
 from converse_loop.errors import BadReply, ContextOverflow, UsageError
 from converse_loop.events import Overflow, TextDelta
 from converse_loop.sessions import SQLiteSessions
@@ -485,8 +486,10 @@ def test_a_short_body_in_place_of_a_stream_is_quoted(bedrock):
     [
         ("poison", "success", "The call was made."),
         ("poison", "error", "The call failed."),
-        ("Not run: approval was denied. poison", "error", "Not run:"),
-        ("Interrupted, outcome unknown: poison", "error", "outcome unknown"),
+        ("Not run: approval was denied. poison", "error", "Not run: approval was denied."),
+        ("Invalid arguments: poison", "error", "Not run: the call had no effect."),
+        (f"poison {UNKNOWN}", "error", "outcome unknown"),
+        ("The vote's outcome is unknown: poison", "error", "The call failed."),
     ],
 )
 def test_a_refused_result_still_says_what_became_of_its_call(bedrock, text, status, fate):

@@ -5,6 +5,7 @@ from typing import Any
 
 from ..._messages.json import compact, valid_text
 from ..._messages.media import MEDIA
+from ..._messages.outcomes import Outcome, outcome_in
 from ..._messages.parts import Part
 
 NO_REPLY = "(no reply)"
@@ -17,6 +18,15 @@ NO_RESULT = (
 GAP = "[Earlier messages were left out here, to fit the context.]"
 REFUSED = "[A message was left out here, because the service refused it.]"
 _REFUSED_RESULT = "The rest of its result was left out, because the service refused it."
+_FATES: dict[Outcome, str] = {
+    "ok": "The call was made.",
+    "repeated": "An identical call had just been made.",
+    "deferred": "The call is under way. Do not repeat it.",
+    "error": "The call failed.",
+    "denied": "Not run: approval was denied.",
+    "not_run": "Not run: the call had no effect.",
+    "unknown": "Interrupted, outcome unknown. Do not repeat the call without checking.",
+}
 
 
 class UniqueNames:
@@ -50,15 +60,7 @@ def result_blocks(result: Part) -> list[Part]:
 
 def refused_result(result: Part) -> Part:
     """The result with nothing left but what became of the call."""
-    error = " ".join(map(as_words, result_blocks(result))) if result.get("status") == "error" else None
-    if error is None:
-        fate = "The call was made."
-    elif error.startswith("Not run:"):
-        fate = "Not run: the call had no effect."
-    elif "outcome unknown" in error.lower() or "outcome is unknown" in error:
-        fate = "Interrupted, outcome unknown. Do not repeat the call without checking."
-    else:
-        fate = "The call failed."
+    fate = _FATES[outcome_in(result | {"content": result_blocks(result)})]
     return {"toolResult": result | {"content": [{"text": f"[{fate} {_REFUSED_RESULT}]"}]}}
 
 
