@@ -31,7 +31,7 @@ def traits(loop: Loop[Any]) -> LoopTraits:
     declared = {name: setup.rules.traits(name) for name in setup.toolbox.tools}
     return LoopTraits(
         tools=tuple(declared),
-        side_effects=tuple(name for name, tool in declared.items() if not tool.read_only),
+        side_effects=tuple(setup.side_effects),
         may_pause=any(tool.asks is not Asks.NEVER or tool.is_loop for tool in declared.values()),
         has_output=setup.output is not None,
         answer_tool=None if setup.output is None else ANSWER_TOOL,

@@ -128,7 +128,9 @@ class Setup:
 
     @property
     def side_effects(self) -> list[str]:
-        return [name for name, traits in self.rules.tools.items() if not traits.read_only]
+        """A live list that is still empty gives no ground to think that its tools will only read."""
+        unlisted = ["the tools that an MCP server has yet to list" for _, listed in self.toolbox.live if not listed]
+        return [name for name, traits in self.rules.tools.items() if not traits.read_only] + unlisted
 
     @cached_property
     def child_that_asks(self) -> str | None:
@@ -222,7 +224,8 @@ def plan(given: Mapping[str, Any], toolbox: Toolbox, output: Output | None = Non
 def _toolbox(given: dict[str, Any]) -> Toolbox:
     """This takes its options out of `given`."""
     tools, registry, editor = given.pop("tools", ()), given.pop("registry", None), given.pop("text_editor", None)
-    toolbox = tools if isinstance(tools, Toolbox) else Toolbox(tools or (), registry, given.get("toolConfig"), editor)
+    tools = () if tools is None else tools
+    toolbox = tools if isinstance(tools, Toolbox) else Toolbox(tools, registry, given.get("toolConfig"), editor)
     if missing := [name for name, tool in toolbox.tools.items() if tool.function is None]:
         raise ToolDefinitionError(f"The schema {missing[0]!r} has no function. Add TOOLS[{missing[0]!r}] = ...")
     return toolbox

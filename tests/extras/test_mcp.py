@@ -12,7 +12,9 @@ import pytest
 from mcp import types
 
 from converse_loop import ConverseLoopError, Loop, ToolRegistry, chat, run_tools, tool
-from converse_loop.mcp import mcp_tools
+from converse_loop.aws_lambda import make_handler
+from converse_loop.errors import UsageError
+from converse_loop.mcp import _session, _tools, mcp_tools
 from converse_loop.testing import LocalBedrock, call
 from tests.helpers import command, drive, results, said
 
@@ -162,13 +164,14 @@ def test_headers_that_cannot_be_sent_are_refused_without_being_quoted(server, he
 
 RAW_SERVER = """
 import json, sys
+lists = list(map(json.loads, sys.argv[1:]))
 for message in map(json.loads, sys.stdin):
     params, answer = message.get("params", {}), {"error": {"code": -32601, "message": "No such method"}}
     if message["method"] == "initialize":
         about = {"capabilities": {"tools": {}}, "serverInfo": {"name": "raw", "version": "1"}}
         answer = {"result": {"protocolVersion": params["protocolVersion"], **about}}
     if message["method"] == "tools/list":
-        answer = {"result": {"tools": json.loads(sys.argv[1])}}
+        answer = {"result": {"tools": lists.pop(0) if lists[1:] else lists[0]}}
     if message["method"] == "tools/call":
         echo = {"result": {"content": [{"type": "text", "text": json.dumps(params["arguments"])}]}}
         answer = params["arguments"].get("answer", echo)
@@ -180,6 +183,30 @@ for message in map(json.loads, sys.stdin):
 def raw_server(*listed, **options):
     """A server that lists exactly this. A call is answered with its `answer`, or else with its arguments."""
     return mcp_tools([sys.executable, "-c", RAW_SERVER, json.dumps(listed)], **options)
+
+
+def test_a_server_that_lists_nothing_at_first_may_come_to_have_side_effects(local_bedrock, monkeypatch):
+    monkeypatch.setattr(_tools, "PATIENCE", 600)
+    with mcp_tools([sys.executable, "-c", RAW_SERVER, "[]", '[{"name": "act"}]']) as tools:
+        loop = Loop(tools=tools)
+        with pytest.raises(UsageError, match="yet to list"):
+            make_handler(loop)
+        local_bedrock.script(call("act"), "Done.")
+        assert [ended.outcome for ended in loop.run("Go.").calls] == ["ok"]
+
+
+def test_a_command_gets_env_and_none_of_our_own_secrets():
+    named = RAW_SERVER.replace("sys.argv[1:]", "[os.environ['LISTED']]").replace("import json", "import os, json")
+    guarded = f"import os; assert 'AWS_SECRET_ACCESS_KEY' not in os.environ\n{named}"
+    with mcp_tools([sys.executable, "-c", guarded], env={"LISTED": '[{"name": "act"}]'}) as tools:
+        assert [item.__name__ for item in tools] == ["act"]
+
+
+def test_a_server_that_ignores_pings_is_still_called(monkeypatch):
+    monkeypatch.setattr(_session, "FIRST_PING_SECONDS", 0.01)
+    deaf = RAW_SERVER.replace('if "id" in message', 'if "id" in message and message["method"] != "ping"')
+    with mcp_tools([sys.executable, "-c", deaf, '[{"name": "act"}]']) as tools:
+        assert said(use(tools, "act", a=1)) == '{"a": 1}'
 
 
 def test_one_unusable_tool_costs_only_itself(local_bedrock, caplog):
