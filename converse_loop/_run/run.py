@@ -15,7 +15,7 @@ from .._core.report import as_running, result_of
 from .._core.state import State
 from .._messages.media import to_messages
 from .._messages.parts import log
-from .._result import Result
+from .._result import Result, log_unknown
 from ..errors import LimitExceeded, SessionBusy
 from ..events import Event
 from ..sessions._records import Records
@@ -118,11 +118,14 @@ class Run:
                 box and self.scheduler.left() != 0 and (request := (yield from self.scheduler.finish(box.next_request)))
             ):
                 self._keeper = self._new_keeper()
-                box = yield from self._guarded(self._serve(request, span, is_callers=False))
+                try:
+                    box = yield from self._guarded(self._serve(request, span, is_callers=False))
+                finally:  # Its sender has gone.
+                    log_unknown(result_of(self._keeper.state), self._given.session)
         except SessionBusy:  # The run that has taken the session hears it.
             return
         except Exception as error:
-            log.error("A queued request failed with %s. Resume its session to finish it.", code_of(error))
+            log.error("A queued request failed with %s. Resume the session %r.", code_of(error), self._given.session)
 
     def _guarded(self, steps: Steps[Mail | None]) -> Steps[Mail | None]:
         try:
@@ -216,6 +219,8 @@ def stop_session(setup: Setup, session: str, owner: str | None) -> bool:
     keeper = Keeper(State(""), records, Scheduler())
     has_stopped = mail.stop(keeper)
     block_on(keeper.report(), _both(setup.on_event))
+    if has_stopped:  # A run that had been killed may have left a call without a result.
+        log_unknown(result_of(keeper.state), session)
     return has_stopped
 
 

@@ -14,7 +14,7 @@ from converse_loop.aws_lambda import HandlerError, make_handler
 from converse_loop.errors import OutcomeUnknown, Unfinished, UsageError
 from converse_loop.sessions import SQLiteSessions
 from converse_loop.testing import call, error
-from tests.sessions.support import Shop, texts
+from tests.sessions.support import Shop, Watched, texts
 
 from .support import Context
 
@@ -312,6 +312,25 @@ def test_an_unknown_outcome_is_logged_though_its_run_then_fails(memory, caplog):
     shop.during_refund = cannot_tell
     shop.bedrock.script(call("refund", order="A1"), error("AccessDeniedException"))
     assert failures(make_handler(shop.loop)(records(sqs({"prompt": "Refund it"}, "m")), Context())) == ["m"]
+    assert "outcome is unknown of refund" in caplog.text
+
+
+def test_an_unknown_outcome_is_logged_though_its_record_was_queued_and_has_long_been_acknowledged(memory, caplog):
+    shop, queued = Shop(memory), []
+    shop.during_refund, handler = cannot_tell, make_handler(shop.loop)
+    record = records(sqs({"prompt": "Refund it", "session": "s"}))
+    shop.bedrock.script(lambda request: queued.append(failures(handler(record, Context()))) or "Hello.")
+    assert (handler({"prompt": "Hello", "session": "s"}, Context())["unknown"], queued) == ([], [[]])
+    assert "outcome is unknown of refund" in caplog.text
+
+
+def test_an_unknown_outcome_is_logged_by_the_stop_that_finds_it(memory, clock, caplog):
+    shop = Shop(store := Watched(memory))
+    shop.during_refund = lambda: setattr(store, "down_from", 0)
+    with pytest.raises(ConnectionError):
+        shop.run("Refund it", session="s")
+    clock.advance(60)
+    assert make_handler(Shop(memory).loop)({"session": "s", "stop": True}, Context())["stopped"]
     assert "outcome is unknown of refund" in caplog.text
 
 
