@@ -300,7 +300,8 @@ def test_a_running_session_takes_a_queued_prompt_and_a_stop_from_other_commands(
         assert (queued.returncode, json.loads(queued.stdout)["stop_reason"]) == (3, "queued")
         assert command(*waits, "--stop").returncode == 0
         assert (running.wait(60), b"the run was stopped" in running.stderr.read()) == (3, True)
-    assert command(*waits[:-1], "idle", "--stop").returncode == 1
+    idle = command(*waits[:-1], "idle", "--stop", "--json")
+    assert (idle.returncode, json.loads(idle.stdout)) == (1, {"session": "idle", "stopped": False})
 
 
 def test_empty_replies_are_no_finished_answer(local_bedrock):

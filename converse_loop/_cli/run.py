@@ -53,15 +53,18 @@ def run(arguments: Namespace, terminal: Terminal, stack: ExitStack) -> int:
     elif not session and sys.stdin.isatty():  # The user can answer, so the conversation must be able to pause.
         loop, session = loop.replace(sessions=stack.enter_context(SQLiteSessions(":memory:"))), os.urandom(8).hex()
     if arguments.stop:
-        return _stop(loop, session, terminal)
+        return _stop(loop, session, terminal, as_json=arguments.json)
     talk = _Talk(loop, session, arguments, terminal)
     if arguments.prompt is not None or approvals or results:
         return talk.turn(arguments.prompt, approvals, results)
     return talk.converse() if sys.stdin.isatty() else talk.turn(_piped_prompt(), {}, {})
 
 
-def _stop(loop: Loop[Any], session: str, terminal: Terminal) -> int:
-    if loop.stop(session):
+def _stop(loop: Loop[Any], session: str, terminal: Terminal, *, as_json: bool) -> int:
+    stopped = loop.stop(session)
+    if as_json:
+        terminal.answer(json.dumps({"session": session, "stopped": stopped}))
+    if stopped:
         terminal.note("Stopped. A side effect that is under way will finish, and no other will start.")
         return 0
     terminal.note(f"Nothing runs or waits in the session {session!r}.")

@@ -7,6 +7,7 @@ from collections import deque
 from contextlib import suppress
 from typing import Any
 
+from .._messages.parts import LATE_RESULT
 from .._run.recall import is_recall
 from .._tools.find.specs import FINDS, is_for_search
 from ._request import Json, Request, members
@@ -41,6 +42,8 @@ def offline(request: Request) -> Step:
     prompt = " ".join(members(messages[-1]["content"], "text"))
     results = [] if prompt else members(messages[-1]["content"], "toolResult")
     uses = members(messages[-2]["content"], "toolUse") if results else []
+    if prompt.startswith(LATE_RESULT):  # It asks for nothing.
+        return prompt
     if search and prompt:
         return call(search, query=prompt)
     if uses and uses[0]["name"] == search:

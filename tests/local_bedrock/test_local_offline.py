@@ -6,6 +6,8 @@ from typing import Literal
 import pydantic
 import pytest
 
+from converse_loop import Defer, Loop
+from converse_loop.sessions import SQLiteSessions
 from converse_loop.testing import LocalBedrock, offline
 
 
@@ -80,3 +82,15 @@ def test_finishes_with_a_final_answer_that_fits_its_schema(turns):
     use = converse(*turns, tools=[*TOOLS, spec("final_answer", "Hello.", Invoice.model_json_schema())])[-1]["toolUse"]
     assert use["name"] == "final_answer"
     Invoice.model_validate(use["input"])
+
+
+def test_a_late_result_is_reported_and_starts_no_other_job():
+    def back_up(database: str) -> str:
+        raise Defer()
+
+    with SQLiteSessions(":memory:") as store:
+        loop = Loop(tools=[back_up], sessions=store, client=LocalBedrock(offline).client())
+        (job,) = loop.run("Back up database main", session="s").waiting
+        loop.run("Hello", session="s")
+        late = loop.run(session="s", results={job.id: "12 GB"})
+    assert (late.done, late.waiting, "12 GB" in late.text) == (True, [], True)
