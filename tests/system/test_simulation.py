@@ -1,6 +1,7 @@
 import pytest
 
 from converse_loop import tool
+from converse_loop._core import opening
 
 from . import shop
 from .episodes import simulate
@@ -25,3 +26,22 @@ def test_the_guarantees_hold(seed):
 def test_the_oracles_notice_an_application_that_lacks_a_safeguard(monkeypatch, rule, features, name, broken):
     monkeypatch.setattr(shop, name, broken)
     assert any(rule in dict(simulate(seed, features).violations) for seed in range(12))
+
+
+@pytest.mark.parametrize(
+    ("rule", "features", "name", "broken"),
+    [
+        ("twice", ["repeats"], "_core.repeats.judged", lambda state, call, rules, **_: call),
+        ("asked again after a denial", ["approvals", "repeats"], "_core.repeats.note", lambda state, call: state),
+        ("approved call dropped", ["approvals", "leaving"], "_core.state.State.approved", []),
+        ("hidden argument", ["approvals", "policy"], "events.ToolCall.without_hidden", lambda call: call),
+        ("acted after a stop", ["stops"], "_loop.Loop.stop", lambda loop, session, owner: True),
+        ("prompt lost", ["approvals", "queueing"], "_core.opening.hear", opening._answering),
+        ("result lost", ["defers"], "_core.deciding.within", lambda content, room: []),
+        ("wedged", [], "_core.opening._new_prompt", lambda state, *_: opening.Opening(state, goes_on=False)),
+        ("crash", [], "_core.progress.add_prepared", None),
+    ],
+)
+def test_the_oracles_notice_a_library_that_lacks_a_safeguard(monkeypatch, rule, features, name, broken):
+    monkeypatch.setattr(f"converse_loop.{name}", broken)
+    assert any(rule in dict(simulate(seed, features).violations) for seed in range(30))
