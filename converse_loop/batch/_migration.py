@@ -19,7 +19,6 @@ from .._messages.media import to_messages
 from ..sessions import SessionStore
 from . import _notes
 from ._attempt import Attempt
-from ._cells import folded
 from ._journal import JournalReader
 from ._notes import Note, read_note
 from ._outcome import CUT, DONE, FAILED, UNKNOWN, WAITING, why_unfinished
@@ -111,7 +110,7 @@ def message(fields: Note) -> Note:
         fields |= {"keep_done": False, "rerun": False}
     if fields["format"] <= 2:
         fields = fields | {
-            "uses": sorted(map(folded, fields["columns"])),
+            "uses": None if fields["cells_key"] else [],
             "texts": None,
             "is_copy": False,
             "run_new": False,

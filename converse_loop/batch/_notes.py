@@ -28,10 +28,12 @@ Address: TypeAlias = tuple[str, str]
 """A session and a record's name."""
 
 BATCH, PROGRESS, WRITTEN = ("batch", "batch"), ("batch", "progress"), ("output", "written")
+_as_json = json.JSONEncoder(default=simplify, separators=(",", ":")).encode
 
 
 def encode(note: Mapping[str, Any]) -> bytes:
-    return json.dumps({"format": VERSION, **note}, default=simplify, separators=(",", ":")).encode()
+    """Earlier releases need the empty first line to get as far as the format, and say that they must be upgraded."""
+    return b"\n" + _as_json({"format": VERSION, **note}).encode()
 
 
 def decode(record: bytes) -> Note:

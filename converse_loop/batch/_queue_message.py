@@ -62,7 +62,7 @@ def read_message(body: str) -> RowMessage:
     row = Row(
         **{name: fields[name] for name in _ROW_FIELDS},
         columns=fields["columns"],
-        uses=tuple(fields["uses"]),
+        uses=fields["uses"],
         texts=fields["texts"],
         files=tuple(Attachment(file["name"], file["version"], 0, b64decode(file["data"])) for file in fields["files"]),
     )

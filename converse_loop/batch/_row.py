@@ -18,8 +18,8 @@ class Row:
     files: tuple[Attachment, ...] = ()
     problem: str | None = None
     """Why it cannot run."""
-    uses: tuple[str, ...] = ("prompt",)
-    """The folded names of the columns that its prompt is made from."""
+    uses: Sequence[str] | None = ("prompt",)
+    """The folded names of the columns that its prompt is made from, or None if it may be any."""
     as_written: Mapping[str, Any] | None = None
     """The cells for the output, where they differ from `columns`."""
     texts: Mapping[str, str] | None = None

@@ -1,5 +1,6 @@
 """Journals and queue messages that earlier releases wrote go on, with no finished row run again."""
 
+import datetime
 import json
 import shutil
 import sqlite3
@@ -10,9 +11,11 @@ import pytest
 
 from converse_loop import Loop
 from converse_loop.batch import WouldRepeat, _queue, run_batch
+from converse_loop.batch._input import Input, Reading
+from converse_loop.batch._queue_message import RowMessage, write_message
 from converse_loop.sessions import DynamoDBSessions, SessionError
 from tests.batch.format_1 import mailer
-from tests.batch.kit import HAIKU, output
+from tests.batch.kit import HAIKU, output, workbook
 from tests.batch.shop import effects
 
 FIXTURES = Path(mailer.__file__).parent
@@ -141,6 +144,16 @@ def test_queue_messages_and_their_sessions(cli, queue, bedrock, old):
     cli("send", "queued.txt", "--queue", queue.url, "--approve", output()[1]["pending"][0]["id"])
     queue.drain(work)
     assert (collected(), effects(), len(bedrock.requests)) == (["done"] * 4, ["b", "f"], 4)
+
+
+def test_a_message_of_format_2_whose_cells_are_no_json_is_collected(cli, queue):
+    workbook("in.xlsx", Sheet=[["prompt", "at"], ["one", datetime.datetime(2026, 1, 2, 3, 4)]])
+    with Input("in.xlsx", Reading()) as rows:
+        today = json.loads(write_message(RowMessage("in.xlsx", *rows)))
+    old_fields = json.loads(json.loads((FIXTURES.parent / "format_2" / "messages.json").read_text())[0])
+    body = json.dumps({name: today.get(name, value) for name, value in old_fields.items()} | {"format": 2})
+    _queue.work(Loop(sessions=DynamoDBSessions("sessions")), [{"messageId": "m", "body": body}], None)
+    assert cli("collect", "in.xlsx", "-o", "out.jsonl", "--table", "sessions").status == 0
 
 
 @pytest.mark.parametrize(
