@@ -49,7 +49,11 @@ def page(report: Report) -> str:
 def _scores(report: Report) -> Child:
     headings, *rows = table(report)
     lines = (
-        tag("tr", tag("th", swatch(n), name, scope="row"), (tag("td", cell) for cell in cells))
+        tag(
+            "tr",
+            tag("th", swatch(n), name, scope="row"),
+            (tag("td", cell, data_heading=heading) for heading, cell in zip(headings[1:], cells, strict=True)),
+        )
         for n, (name, *cells) in enumerate(rows)
     )
     head = tag("thead", tag("tr", (tag("th", heading, scope="col") for heading in headings)))
