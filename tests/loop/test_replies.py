@@ -1,5 +1,7 @@
 """What real models and accounts do: cut and declined replies, silence, markup, and blocks on a whole account."""
 
+from types import SimpleNamespace
+
 import pytest
 from botocore.exceptions import ClientError
 from hypothesis import given, settings
@@ -10,7 +12,7 @@ from converse_loop._access import fault_of
 from converse_loop.errors import BadReply, SetupError, UsageError
 from converse_loop.events import Overflow, ReasoningDelta, Retry, TextDelta, TurnEnd
 from converse_loop.sessions import SQLiteSessions
-from converse_loop.testing import LocalBedrock, call, delay, error, raw, reasoning, reply
+from converse_loop.testing import LocalBedrock, call, error, raw, reasoning, reply
 from tests.helpers import drive, user
 
 from .support import CLAUDE, KIMI, LLAMA, NOVA, PATIENCE, PDF, add, find, invalid, of_type, returning
@@ -95,9 +97,9 @@ def test_a_broken_stream_is_priced_at_its_own_tier(bedrock):
     assert cost(serviceTier={"type": "flex"}) == pytest.approx(cost(serviceTier={"type": "priority"}) / 3.5, rel=0.02)
 
 
-def test_the_first_try_is_charged_when_the_deadline_ends_the_second(bedrock):
-    bedrock.script(CUT, delay(PATIENCE, "Late."))
-    result = bedrock.loop().run("Go", timeout=1)
+def test_the_first_try_is_charged_when_the_deadline_ends_the_second(bedrock, deadlines):
+    bedrock.script(CUT, deadlines.hang())
+    result = bedrock.loop().run("Go", timeout=600)
     assert result.stop_reason == "deadline"
     assert 100 < result.usage["outputTokens"] < 200
 
@@ -105,41 +107,74 @@ def test_the_first_try_is_charged_when_the_deadline_ends_the_second(bedrock):
 # Silence
 
 
+@pytest.fixture
+def silence(monkeypatch):
+    """The clock that measures a stream's silence. It stands still, unless it `runs`: then each look adds a second."""
+    clock = SimpleNamespace(now=0, runs=False)
+
+    def monotonic():
+        clock.now += clock.runs
+        return clock.now
+
+    monkeypatch.setattr("converse_loop._bedrock.wire.silence.time", SimpleNamespace(monotonic=monotonic))
+    return clock
+
+
+@pytest.fixture
+def stalls_after_pears(monkeypatch):
+    def paced(frames, between, wait):
+        for frame in frames:
+            yield frame
+            if b"Pears" in frame and wait(600):
+                return
+
+    monkeypatch.setattr("converse_loop.testing._bedrock._paced", paced)
+
+
 @pytest.mark.parametrize("interface", ["stream", "astream"])
 @pytest.mark.parametrize("own_client", [True, False])
-def test_a_stream_that_stalls_in_its_text_is_asked_for_again(local_bedrock, interface, own_client):
-    # Each frame comes after this pause, so the first silence in text follows the first word.
-    local_bedrock.script(delay(0, "Pears keep for", between=0.6), "A week.")
+def test_a_stream_that_stalls_in_its_text_is_asked_for_again(
+    local_bedrock, silence, stalls_after_pears, interface, own_client
+):
+    def listen(event):
+        events.append(event)
+        silence.runs = not of_type(events, Retry)
+
+    local_bedrock.script("Pears keep for", "A week.")
     events = []
-    loop = Loop(client=None if own_client else local_bedrock.client(), stream_idle_timeout=0.3, on_event=events.append)
+    loop = Loop(client=None if own_client else local_bedrock.client(), stream_idle_timeout=0.01, on_event=listen)
     assert drive(interface, loop, "Go").text == on_screen(events) == "A week."
     assert "stream_idle_timeout" in str(of_type(events, Retry)[0].error)
 
 
-def test_a_stream_that_always_stalls_is_paid_for_three_times(bedrock):
-    bedrock.respond(delay(0, "Pears keep", between=0.2))
+def test_a_stream_that_always_stalls_is_paid_for_three_times(bedrock, stalls_after_pears):
+    bedrock.respond("Pears keep")
     with pytest.raises(BadReply, match="silent"):
         watched("stream", bedrock, stream_idle_timeout=0.02)
     assert len(bedrock.requests) == 3
 
 
-def test_silence_before_a_reply_in_thinking_and_in_a_calls_input_is_waited_for(monkeypatch):
+def test_silence_before_a_reply_in_thinking_and_in_a_calls_input_is_waited_for(monkeypatch, silence):
     def slow_until_the_end(frames, between, wait):
         for frame in frames:
-            wait(0.3 if b"toolUse" in frame or b"reasoningContent" in frame else 0)
+            silence.runs = b"toolUse" in frame or b"reasoningContent" in frame
+            wait(0.05 * silence.runs)
+            silence.runs = False
             yield frame
 
     monkeypatch.setattr("converse_loop.testing._bedrock._paced", slow_until_the_end)
     bedrock = LocalBedrock([[reasoning("Hm."), "Adding.", call("add", a=1, b=2)], "3"])
-    assert drive("stream", Loop(client=bedrock.client(), tools=[add], stream_idle_timeout=0.2), "Go").text == "3"
+    assert drive("stream", Loop(client=bedrock.client(), tools=[add], stream_idle_timeout=0.01), "Go").text == "3"
     assert len(bedrock.requests) == 2
 
 
-def test_a_slow_reader_is_not_taken_for_a_silent_stream(bedrock, release):
+def test_a_slow_reader_is_not_taken_for_a_silent_stream(bedrock, release, silence):
     bedrock.script("One two")
-    with bedrock.loop(stream_idle_timeout=0.2).stream("Go") as stream:
+    with bedrock.loop(stream_idle_timeout=0.01).stream("Go") as stream:
         for _ in zip(range(1), stream, strict=False):
-            release.wait(0.5)
+            silence.runs = True
+            release.wait(0.05)
+            silence.runs = False
         list(stream)
     assert (stream.result.text, len(bedrock.requests)) == ("One two", 1)
 
