@@ -90,7 +90,7 @@ def replayed_strands(client, workload, run_tool, best):
 def replayed_pydantic_ai(client, workload, run_tool, best):
     """It ships no summaries for Bedrock. Instructions that come from a function go after its cache point."""
     model = BedrockConverseModel(MODEL, provider=BedrockProvider(bedrock_client=client))
-    searches = best and workload.has_many_tools
+    searches = best and workload.is_searched
     tools = [
         PydanticTool.from_schema(run_tool, spec["name"], spec["description"], spec["inputSchema"]["json"])
         for spec in workload.tools
@@ -111,7 +111,7 @@ def replayed_pydantic_ai(client, workload, run_tool, best):
 def replayed_langchain(client, workload, run_tool, best):
     """Its search is in the mode "dispatch", which keeps the list of tools as it is, and so keeps the cache."""
     model = ChatBedrockConverse(model=MODEL, client=client)
-    searches = best and workload.has_many_tools
+    searches = best and workload.is_searched
     tools = [
         StructuredTool(
             name=spec["name"],

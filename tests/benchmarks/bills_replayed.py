@@ -43,6 +43,8 @@ class Workload:
     tools: list[dict]
     runs: list[Recorded]
     has_many_tools: bool = False
+    is_searched: bool = False
+    """Whether a contender at its best is to search the tools. That is not always cheaper, so both are measured."""
     is_long: bool = False
 
 
@@ -65,7 +67,7 @@ def airline(count=None, per_user=False):
     return Workload(data["tools"], runs)
 
 
-def many_tools(count=None):
+def many_tools(count=None, is_searched=False):
     """Only the lengths of texts were kept. An input is a placeholder, and the rest of its length goes in the text."""
     data, specs = json.loads((TRACES / "mcp.json").read_text()), {}
     for item in data["tools"]:
@@ -81,7 +83,7 @@ def many_tools(count=None):
         return step | said | {"input": values, "result": "y" * max(step["result_chars"], 1)}
 
     runs = [Recorded([], [{"user": run["prompt"]}, *map(filled, run["steps"])]) for run in data["runs"][:count]]
-    return Workload(_repaired(list(specs.values())), runs, has_many_tools=True)
+    return Workload(_repaired(list(specs.values())), runs, has_many_tools=True, is_searched=is_searched)
 
 
 def _repaired(specs):
@@ -107,7 +109,8 @@ def long_run(count=None):
 WORKLOADS = {
     "Airline runs": airline,
     "Airline runs, with a system block for each user": lambda count=None: airline(count, per_user=True),
-    "Runs with 527 tools": many_tools,
+    "527 tools, all sent": many_tools,
+    "527 tools, searched": lambda count=None: many_tools(count, is_searched=True),
     "200 turns with results of 20,000 characters": long_run,
 }
 
@@ -156,14 +159,14 @@ def ours(client, workload, run_tool, best, **options):
     """Our best is our defaults. Only the limits on turns and calls are lifted, as the others' are."""
     registry = dict.fromkeys((spec["name"] for spec in workload.tools), tool(run_tool, read_only=True))
     options |= {"max_turns": None, "max_tool_calls": None, "sessions": SQLiteSessions(":memory:")}
-    options |= {} if best else {"tool_budget": None}
+    options |= {} if workload.is_searched else {"tool_budget": None}
     loop, numbers = Loop(MODEL, client=client, tools=workload.tools, registry=registry, **options), itertools.count()
 
     def begin(system):
         own, session = loop.replace(system=system), str(next(numbers))
         return lambda prompt: own.run(prompt, session=session)
 
-    if workload.has_many_tools and best:
+    if workload.is_searched:
         return Agent(
             begin,
             lambda query: call("find_tools", query=query),

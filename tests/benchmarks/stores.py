@@ -3,6 +3,7 @@
 import gc
 import itertools
 import os
+import random
 import time
 import uuid
 from base64 import b64encode
@@ -10,18 +11,20 @@ from collections import Counter
 from contextlib import contextmanager
 from statistics import mean, median
 
+from converse_loop import Loop, image
 from converse_loop.events import Summary
 from converse_loop.sessions import DynamoDBSessions, SQLiteSessions, _format
 from converse_loop.sessions._dynamodb import index, items
 from converse_loop.sessions._dynamodb.table import WriteRate
 from converse_loop.sessions._store import key_of
+from converse_loop.testing import LocalBedrock
 
 from . import servers
 from .contenders.ours import make_loop
 from .processes import serving
 from .solo_trials import scratch, seed
 from .trials import repeat
-from .workload import Job, WrongAnswer, history
+from .workload import MODEL, Job, WrongAnswer, history
 
 
 def create_table():
@@ -80,6 +83,21 @@ def long_session(store, turns):
         recall = ask(recalls=1)
     figures = {key: mean(sample[key] for sample in samples) for key in samples[0]}
     return figures | {f"recall_{key}": value for key, value in recall.items()}
+
+
+def photos(count, size=1_000_000):
+    """What one more prompt reads in a chat of so many photos, with no summary to leave the old ones out."""
+    messages, bedrock = [], LocalBedrock(lambda request: "Nice.")
+    for number in range(count):
+        photo = image(b"\xff\xd8\xff\xe0" + random.Random(number).randbytes(size))
+        messages += [{"role": "user", "content": [photo, {"text": "Look."}]}, {"role": "assistant", "content": "Nice."}]
+    with counted_sqlite() as (open_store, counters):
+        loop = Loop(MODEL, client=bedrock.client(), sessions=open_store(), context_budget=None)
+        loop.run([*messages, {"role": "user", "content": "That is all."}], session="photos")
+        counters()
+        loop.run("Thanks", session="photos")
+        sent = sum("image" in part for message in bedrock.requests[-1]["messages"] for part in message["content"])
+        return {"mb_read": counters()["read"] / 1e6, "sent": sent}
 
 
 def states(count):

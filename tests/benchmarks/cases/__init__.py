@@ -19,6 +19,6 @@ TIMED = {
     "quota": alone.quota,
 }
 # These count tokens, bytes and faults, so they can share the machine.
-UNTIMED = {"bills": side_by_side.bills, "soak": alone.soak, "size": alone.size}
+UNTIMED = {"bills": side_by_side.bills, "photos": alone.photos, "soak": alone.soak, "size": alone.size}
 CASES = TIMED | UNTIMED
 ONLY_WHEN_NAMED = ("quota", "soak")

@@ -79,6 +79,15 @@ def sessions(options):
 
 
 @only_ours
+def photos(options):
+    """What one more prompt reads from the store, in a chat of 200 photos of 1 MB."""
+    count = 30 if options.quick else 200
+    figures = trial("stores.photos", count=count)
+    cells = {"Photos sent": figures["sent"], "MB read": figures["mb_read"]}
+    yield Row("One more prompt, in a chat of photos", f"{count} photos of 1 MB", cells)
+
+
+@only_ours
 def listing(options):
     """`store.list` among 10,000 and 100,000 sessions."""
     columns = {"newest": "Newest 20", "owner": "One owner's 10", "pending": "The 10 pending", "all": "All"}

@@ -133,7 +133,7 @@ def _replayed(workload, columns, count):
         return trial("bills_replayed.figures", workload=workload, contender=contender, best=best, count=count)
 
     results = untimed(measure, columns)
-    for unit in next(filter(None, results.values()), ["failed"]):
+    for unit in next(filter(None, results.values()), ["failed"] if results else []):
         if unit != "peak_mb":
             form = ",.0f" if unit.startswith("tokens") else ".2f"
             cells = {column: figures and format(figures[unit], form) for column, figures in results.items()}
@@ -148,8 +148,10 @@ def bills(options):
         columns |= {CONTENDERS[name]: (name, False), f"{CONTENDERS[name]}, at its best": (name, True)}
 
     for workload in trial("bills_replayed.names")["names"]:
-        unsearched = {"Ours, with no tool search": ("ours", False)} if "ours" in options.only else {}
-        yield from _replayed(workload, columns | unsearched, 3 if options.quick else None)
+        able = columns
+        if workload.endswith("searched"):  # No framework searches by default, and Strands cannot.
+            able = {column: (name, best) for column, (name, best) in columns.items() if best and name != "strands"}
+        yield from _replayed(workload, able, 3 if options.quick else None)
 
     def measure(column):
         contender, caching = columns[column]
