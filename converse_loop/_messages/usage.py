@@ -11,6 +11,8 @@ OFFLINE = "offline"
 """The model that is charged under `--offline`."""
 LOCAL = "local"
 """The service tier that a model on the user's machine answers in. It has no price, whichever model was asked for."""
+FIVE_MINUTES, HOUR = 300, 3600
+"""The lifetimes that a cache entry can have, in seconds."""
 _LONG_WRITES = "cacheWrite1hInputTokens"
 # Some prices rise past a context size. Calls are summed only while they stay below every such step.
 _FLAT_PRICE_TOKENS = 100_000
@@ -61,7 +63,7 @@ def cached_for(usage: Mapping[str, Any]) -> int:
     if 2 * usage.get("inputTokens", 0) >= input_tokens(usage):
         return 0
     lifetimes = {detail["ttl"] for detail in usage.get("cacheDetails", ()) if detail["inputTokens"]}
-    return 3600 if lifetimes == {"1h"} else 300
+    return HOUR if lifetimes == {"1h"} else FIVE_MINUTES
 
 
 def charge(model: str, usage: Mapping[str, Any], tier: str = "default") -> Charge:

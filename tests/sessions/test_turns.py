@@ -1,6 +1,7 @@
 """The record of a session's model calls."""
 
 import copy
+import dataclasses
 import random
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -145,6 +146,11 @@ def test_a_request_is_a_new_copy_each_time(memory):
     assert [turn.request()] == wire.sent
 
 
+def test_a_turn_can_be_made_a_dict(memory):
+    (loop := Wire().loop(memory)).run("Hello", session="s")
+    assert [dataclasses.asdict(turn)["model"] for turn in loop.turns("s")] == [CLAUDE]
+
+
 def test_failed_calls_are_there_with_their_errors(store):
     wire = Wire(lambda request: error("AccessDeniedException", "Not for you."))
     wire.script(error("ThrottlingException", "Slow down."), "Fine.")
@@ -234,7 +240,10 @@ def test_a_miss_is_explained_on_the_call_that_was_billed_for_it(memory):
     assert [turn.cache_miss for turn in loop.turns("s")] == [None, None, "The system prompt changed."]
 
 
-@pytest.mark.parametrize(("cache", "words"), [("5m", "The cache expired during a pause of 20 minutes."), ("1h", None)])
+@pytest.mark.parametrize(
+    ("cache", "words"),
+    [("5m", "After a long pause, of 20 minutes, anything that was cached had expired."), ("1h", None)],
+)
 def test_a_pause_is_a_miss_only_if_it_outlasts_the_cache(memory, clock, cache, words):
     loop = Wire().loop(memory, system=RULES, cache=cache)
     for pause in (0, 60, 1200):

@@ -13,11 +13,11 @@ from typing import NamedTuple
 
 from ..._messages.parts import Message, Part, kinds_in, log
 from ..._messages.tokens import estimated_tokens
+from ..._messages.usage import FIVE_MINUTES, HOUR
 from ..families import Family
 
 _MAX_POINTS = 4
 _LOOKBACK = 18  # Claude looks about 20 blocks back from a point for an earlier one.
-_FIVE_MINUTES, _HOUR = 300, 3600
 _RECENT_EXCHANGES = 12
 # The sections that come before the messages, which are numbered from 0.
 _TOOLS, _SYSTEM = -2, -1
@@ -59,7 +59,7 @@ class _PrefixUse:
     def renew(self) -> bool:
         """Note another request, and return whether an entry from the last one would still be there."""
         before, self._sent_at = self._sent_at, time.time()
-        return 0 <= self._sent_at - before < _FIVE_MINUTES
+        return 0 <= self._sent_at - before < FIVE_MINUTES
 
 
 @lru_cache(1024)
@@ -174,11 +174,11 @@ class CachePoints:
         """How long this request's writes should last. None means that they would expire unread."""
         if isinstance(self._setting, str):
             return self._setting
-        if pause is None or pause < _FIVE_MINUTES:
+        if pause is None or pause < FIVE_MINUTES:
             return "5m"
-        if pause < _HOUR and self._family.hour_cache:
+        if pause < HOUR and self._family.hour_cache:
             return "1h"
-        if earlier_pause is not None and earlier_pause < _FIVE_MINUTES:  # This user asks in bursts, and one has begun.
+        if earlier_pause is not None and earlier_pause < FIVE_MINUTES:  # This user asks in bursts, and one has begun.
             return "5m"
         # However long its user pauses, the turns of a run that calls tools come quickly.
         return "5m" if _chance_of_tool_turns(messages) >= self._break_even else None

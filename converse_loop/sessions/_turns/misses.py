@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-FIVE_MINUTES, HOUR = 300, 3600
+from ..._messages.usage import FIVE_MINUTES, HOUR
 
 
 class Outline(NamedTuple):
@@ -39,7 +39,7 @@ def cache_miss(old: Outline, new: Outline, *, has_grown: bool) -> str | None:
     if cached and new.read >= cached:
         return None
     if (pause := new.at - old.at) > (old.lifetime or FIVE_MINUTES):
-        return f"The cache expired during a pause of {_duration(pause)}."
+        return f"After a long pause, of {_duration(pause)}, anything that was cached had expired."
     if cached and new.lifetime:
         return "The request had only grown, but Bedrock no longer had all of it in the cache."
     return None

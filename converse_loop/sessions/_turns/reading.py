@@ -83,24 +83,25 @@ class _Stored:
         return records
 
 
-@dataclass(frozen=True, slots=True, eq=False, repr=False)
 class _Recipe:
     """`rows` are those of the whole session, and `bases` give for each the index of the row that it adds to."""
 
-    stored: _Stored
-    rows: list[Json]
-    bases: list[int | None]
-    index: int
+    def __init__(self, stored: _Stored, rows: list[Json], bases: list[int | None], index: int) -> None:
+        self._stored, self._rows, self._bases, self._index = stored, rows, bases, index
+
+    def __deepcopy__(self, memo: object) -> _Recipe:
+        """`dataclasses.asdict`, and so a DataFrame of turns, must not copy the store."""
+        return self
 
     def follow(self) -> dict[str, Any]:
-        row, piece, chain = self.rows[self.index], self.stored.piece, [self.index]
-        while (base := self.bases[chain[-1]]) is not None:
+        row, piece, chain = self._rows[self._index], self._stored.piece, [self._index]
+        while (base := self._bases[chain[-1]]) is not None:
             chain.append(base)
         with _format.reading():
             messages = []
-            for earlier in map(self.rows.__getitem__, reversed(chain)):
+            for earlier in map(self._rows.__getitem__, reversed(chain)):
                 for held in earlier["added"]:
-                    messages += rebuild(piece(held), earlier["figures"][0], self.stored.message)
+                    messages += rebuild(piece(held), earlier["figures"][0], self._stored.message)
             system, points = [*map(piece, row["system"])], piece(row["points"])
             return put_together(Sections(piece(row["settings"]), piece(row["tools"]), system, messages, points))
 

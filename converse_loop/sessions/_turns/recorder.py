@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from ..._core.state import State
-from ..._messages.usage import ModelCall, Purpose
+from ..._messages.usage import FIVE_MINUTES, HOUR, ModelCall, Purpose
 from .log import TurnLog
-from .misses import FIVE_MINUTES, HOUR, Outline, cache_miss
+from .misses import Outline, cache_miss
 from .references import describe
 from .sections import Sections, chained, fingerprint, take_apart
 
