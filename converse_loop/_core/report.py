@@ -13,8 +13,8 @@ from .progress import leave_reply
 from .state import State, with_run
 
 
-def result_of(state: State, output: Any = None, completed: Callable[[State], State] | None = None) -> Result[Any]:
-    """The run so far. `completed` reads the messages and the closed replies that a state was loaded without."""
+def result_of(state: State, output: Any = None, completed: Callable[[State, int], State] | None = None) -> Result[Any]:
+    """The run so far. `completed` reads, from a position on, what a state was loaded without."""
     outcome = state.run.outcome or "interrupted"
     told = state
     if state.reply and state.reply.stop_reason == "tool_use" and not _is_paused_before_any_call(state, outcome):
@@ -24,10 +24,10 @@ def result_of(state: State, output: Any = None, completed: Callable[[State], Sta
     def history() -> list[Message]:
         if not completed:
             return list(told.messages)
-        return list(map(with_files, (completed(told) if told.memory.summary else told).messages))
+        return list(map(with_files, (completed(told, 0) if told.memory.summary else told).messages))
 
     def calls() -> list[EndedCall]:
-        whole = completed(state) if completed else state
+        whole = completed(state, state.run.began_at) if completed else state
         return list(map(as_ended, ended_calls(whole, state.run.began_at)))
 
     return Result(

@@ -127,10 +127,11 @@ class Records:
             return list(state.messages)
         return _format.all_messages(state, self._read)
 
-    def completed(self, state: State, start: int | None = None) -> State:
-        """With all its messages, and with its closed replies from `start` on. By default that is its run's start."""
-        start = max((state.run.began_at if start is None else start) - 1, 0)
-        state = state._replace(messages=self.all_messages(state))
+    def completed(self, state: State, start: int) -> State:
+        """With its messages and its closed replies from `start` on, and with the reply that `start` may answer."""
+        start = max(start - 1, 0)
+        if any(message is UNREAD for message in state.messages[start:]):
+            state = state._replace(messages=self.all_messages(state))
         if self._store is None or start + 1 >= self._loaded:
             return state
         return state._replace(closed=(*_format.closed_replies(state, start, self._read_from), *state.closed))

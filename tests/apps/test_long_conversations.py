@@ -212,6 +212,7 @@ def test_a_turn_reads_as_much_in_a_long_session_as_in_a_short_one(bedrock, memor
         loop.run([*past(turns), user("Go")], session=str(turns))
         store = Counting(memory)
         result = loop.replace(sessions=store).run("More", session=str(turns))
+        assert result.calls == []
         size = store.size
         assert len(result.messages) == 2 * turns + 4
         return size
