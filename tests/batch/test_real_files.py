@@ -252,6 +252,13 @@ def test_an_xls_with_a_far_cell_is_refused(run):
     assert "reaches to cell CV65536" in run("in.xls", "{body}").err
 
 
+def test_a_json_array_is_longer_than_a_row_may_be(run, monkeypatch):
+    monkeypatch.setattr("converse_loop.batch._input.text.MAX_ROW_CHARS", 20)
+    monkeypatch.setattr("converse_loop.batch._input.text._WINDOW_SLACK", 5)
+    Path("in.json").write_text("[\n" + ",\n".join(f'{{"n": {n**n}}}' for n in range(9)) + "\n]")
+    assert (run("in.json", "{n}").status, texts()) == (0, [str(n**n) for n in range(9)])
+
+
 def bomb(path, start, filler, megabytes):
     """A gzip file can be many members, so one is packed once and written again and again."""
     Path(path).write_bytes(gzip.compress(start) + gzip.compress(filler * (10**6 // len(filler))) * megabytes)
@@ -262,6 +269,7 @@ TOO_LARGE = {
     "in.ods": (lambda path: ods(path, LATE, stray=True), "reaches to cell CV900003"),
     "in.xlsb": (lambda path: xlsb(path, LATE, stray=True), "reaches to cell CV900000"),
     "line.json.gz": (lambda path: bomb(path, b'[{"body":"', b"a", 200), "more than 100,000,000 bytes"),
+    "row.json.gz": (lambda path: bomb(path, b'[{"body":[', b"{},", 60), "a row of more than 10,000,000 characters"),
     "in.csv.gz": (lambda path: bomb(path, b"body\n", b"a\n", 5000), "unpacks to more than"),
 }
 

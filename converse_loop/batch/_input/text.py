@@ -20,6 +20,7 @@ from .records import Findings, Lookup, Record, without_rows
 Lines: TypeAlias = Iterator[tuple[int, str]]
 
 MAX_ROW_CHARS, MAX_ARRAY_BYTES = 10_000_000, 100_000_000
+_WINDOW_SLACK = 1_000_000
 _UNDECODED = re.compile("[\udc80-\udcff]")  # What `surrogateescape` makes of bytes that an encoding does not have.
 _NO_DELIMITER = "\x1f"
 _DELIMITERS = (_NO_DELIMITER, ",", ";", "\t", "|")
@@ -110,7 +111,23 @@ def _whole(source: str, lines: Lines) -> str:
 
 def _json_array(source: str, lines: Lines) -> Iterator[Record]:
     """One row at a time, since as Python's objects the whole array could take thirty times its size."""
-    text = _whole(source, lines)
+    text, start, window = _whole(source, lines), 0, ""
+
+    def decode(position: int) -> tuple[Any, int]:
+        """The decoder sees little more than a row may have, so a longer one is never built."""
+        nonlocal start, window
+        if start + len(window) < min(position + MAX_ROW_CHARS + 1, len(text)):
+            start, window = position, text[position : position + MAX_ROW_CHARS + _WINDOW_SLACK]
+        too_long = f"{source} has a row of more than {MAX_ROW_CHARS:,} characters"
+        try:
+            item, end = _decoder.raw_decode(window, position - start)
+        except json.JSONDecodeError as error:
+            placed = json.JSONDecodeError(error.msg, text, start + error.pos)
+            is_cut = start + len(window) < len(text)
+            raise (UsageError(f"{too_long}, or is not JSON: {placed}.") if is_cut else placed) from None
+        if start + end - position > MAX_ROW_CHARS:
+            raise UsageError(f"{too_long}.")
+        return item, start + end
 
     def after_space(position: int) -> int:
         found = _NOT_SPACE.search(text, position)
@@ -122,9 +139,7 @@ def _json_array(source: str, lines: Lines) -> Iterator[Record]:
             raise UsageError(f"{source} is one JSON object. Give an array of rows, or JSON Lines: one on each line.")
         position = after_space(position + 1)
         while not text.startswith("]", position):
-            item, end = _decoder.raw_decode(text, position)
-            if end - position > MAX_ROW_CHARS:
-                raise UsageError(f"{source} has a row of more than {MAX_ROW_CHARS:,} characters.")
+            item, end = decode(position)
             yield _json_record(item, None)
             if not text.startswith((",", "]"), position := after_space(end)):
                 raise json.JSONDecodeError("Expecting ',' or ']'", text, position)
