@@ -27,17 +27,17 @@ def person(row):
 class World:
     """A table of people, and a record of the mails that each got. A person stays who they are through any edit."""
 
-    def __init__(self, seed, has_ids):
+    def __init__(self, seed, has_ids, acts):
         self.chance, self.has_ids, self.numbers = random.Random(seed), has_ids, count()
         self.rows, self.mails, self.path = [], Counter(), "in.csv"
         self.template, self.system = TEMPLATES[0], "Be kind."
         for _ in range(4):
             self.add()
 
-        @tool
+        @tool(read_only=not acts)
         def mail(context: ToolContext) -> str:
             """Mail this customer."""
-            self.mails[person(context.row)] += 1
+            self.mails[person(context.row)] += acts
             return context.row["email"]
 
         self.loop = Loop(tools=[mail], client=LocalBedrock(self.model).client())
@@ -106,20 +106,23 @@ def kills(monkeypatch):
     return left
 
 
+@pytest.mark.parametrize("acts", [True, False])
 @pytest.mark.parametrize("has_ids", [True, False])
 @pytest.mark.parametrize("seed", range(SEEDS))
-def test_no_side_effect_repeats_unasked_and_no_answer_is_stale(seed, has_ids, kills):
-    world, done = World(seed, has_ids), 0
+def test_no_side_effect_repeats_unasked_and_no_answer_is_stale(seed, has_ids, acts, kills):
+    world, done = World(seed, has_ids, acts), 0
     chance, allowed = world.chance, Counter()
     for _ in range(30):
         for _ in range(chance.randrange(3)):
             getattr(world, chance.choice(["add", "edit", "remove", "paste", "sort", "resave", "reword"]))()
         flags = chance.choice([[], [], ["keep_done"], ["keep_done"], ["rerun"], ["keep_done", "run_new"]])
+        flags += ["dedupe"] if not acts and chance.random() < 0.5 else []
         kills[0] = chance.randrange(25) if chance.random() < 0.3 else None
         before, outcomes = world.mails.copy(), []
         try:
             outcomes = world.run(**dict.fromkeys(flags, True))
         except WouldRepeat:
+            assert acts
             assert world.mails == before
         except OSError:
             assert kills[0] < 0
