@@ -177,9 +177,12 @@ def compact(value: Any, limit: float = math.inf) -> str:
     return plain_text(plain(value, limit=limit))
 
 
+_in_few_characters = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+
+
 def plain_text(value: Any) -> str:
     """`compact`, for what `plain` has given."""
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    return _in_few_characters(value)
 
 
 _in_one_spelling = json.JSONEncoder(sort_keys=True, default=simplify).encode

@@ -6,9 +6,10 @@ from decimal import Decimal
 from functools import lru_cache
 from typing import Any
 
-from .._messages.json import compact, plain, valid_text
+from .._messages.json import plain, plain_text, valid_text
 
 _EXACT_WHOLE_NUMBERS = 2**53
+_TIMES = (datetime.date, datetime.time, datetime.timedelta)
 
 
 @lru_cache(4096, typed=True)
@@ -22,16 +23,18 @@ def text_of(value: Any) -> str:
         return value.strip()
     if value is None:
         return ""
+    if type(value) in (int, float) and abs(value) <= _EXACT_WHOLE_NUMBERS:  # As JSON has it, ten times as fast.
+        return repr(value)
     if isinstance(value, datetime.datetime) and value.tzinfo is None and value.time() == datetime.time():
         return str(value.date())
-    if isinstance(value, datetime.date | datetime.time | datetime.timedelta):
+    if isinstance(value, _TIMES):
         return str(value)
     if isinstance(value, Decimal):
         return format(value, "f")
     if isinstance(value, float) and math.isinf(value):
         return str(value)
     simple = plain(value)
-    return simple if isinstance(simple, str) else compact(simple)
+    return simple if isinstance(simple, str) else plain_text(simple)
 
 
 def as_text(value: Any) -> str:
