@@ -18,7 +18,7 @@ SUMMARY = (
 _MOST_AT_ONCE = 1.5
 """How many budgets' worth of messages one summary takes. A longer history takes several."""
 _SHARE_OF_ROOM = 0.75  # The rest is for the messages that come before the next summary does.
-_LEAST_BUDGET = 2000  # A summary would take up most of a smaller one.
+LEAST_BUDGET = 2000  # A summary would take up most of a smaller one.
 _FILES_ALWAYS_KEPT = 5
 _MOST_CHARS_PER_TOKEN = 5
 
@@ -80,7 +80,7 @@ def budget_of(state: State, context_budget: int | None) -> int | None:
     room = state.memory.room
     if context_budget is None or room is None:
         return context_budget
-    return min(context_budget, max(int(_SHARE_OF_ROOM * room.tokens), _LEAST_BUDGET))
+    return min(context_budget, max(int(_SHARE_OF_ROOM * room.tokens), LEAST_BUDGET))
 
 
 def summary_end(state: State, budget: int, start: int) -> int | None:
@@ -103,18 +103,21 @@ def summary_end(state: State, budget: int, start: int) -> int | None:
     to_take = sum(weights.values()) - budget / 5 * chars_per_token  # The summary itself takes the rest of a quarter.
     most = (budget_of(state, int(_MOST_AT_ONCE * budget)) or budget) * chars_per_token
     to_take = min(to_take, most)
+    # What fills the budget may be what no summary takes. Breaking the prefix on every turn would then gain nothing.
+    least = budget / 4 * chars_per_token
     task, taken, end, saved = state.last_prompt, 0, None, 0
     for position in range(first, len(messages) - 1):
         if position != task:
             taken += weights[position]
+        if taken > most and saved >= least:  # More might not fit in the request for the summary.
+            break
         # An earlier exchange that is too long for one summary is taken in pieces, each ending before a reply.
         must_end = taken >= most and messages[position + 1]["role"] == "assistant"
         if must_end or _may_end_before(messages, position + 1, task):
             end, saved = position + 1, taken
             if taken >= to_take:
                 break
-    # What fills the budget may be what no summary takes. Breaking the prefix on every turn would then gain nothing.
-    return end if saved >= budget / 4 * chars_per_token else None
+    return end if saved >= least else None
 
 
 def _tokens(state: State, request: list[Message], budget: int) -> float:

@@ -104,6 +104,11 @@ def add_summary(state: State, summary: StoredSummary) -> State:
     return state._replace(memory=Memory(summary, state.memory.has_cut_result, room=state.memory.room))
 
 
+def lower_room(state: State, room: Room) -> State:
+    """The request for a summary was too long, so the next one takes less."""
+    return state._replace(memory=memory.with_room(state.memory, room))
+
+
 def go_without_summary(state: State) -> State:
     """A later run tries again. One that always fails is still paid for, so the tries grow further apart."""
     failures = state.memory.summary_failures

@@ -14,11 +14,12 @@ from .._bedrock.request.template import Offer
 from .._bedrock.request.view import View
 from .._bedrock.target import Route, routes
 from .._core import memory, transitions
-from .._core.state import State
+from .._core.state import Room, State
 from .._core.steps import Summarise
 from .._messages.guardrails import guardrail_actions
 from .._messages.parts import FINISHED, Message, Reply, calls_in, log, parts_of, shorten
 from .._messages.tokens import CHARS_PER_TOKEN
+from ..errors import ContextOverflow
 from ..events import Summary
 from .keeper import Keeper
 from .model import Model, Question
@@ -55,6 +56,9 @@ def summarise(
         model = Model(found, scheduler, gate=around.gate, on_call=partial(keeper.account, "summary"))
         try:
             turn = yield from relay(model.ask(question, span), convert=lambda event: [])
+        except ContextOverflow:
+            keeper.state = transitions.lower_room(keeper.state, Room(model.target.base_model, step.budget))
+            raise
         finally:  # A stop or a cancellation also leaves requests that are billed.
             charges = [*model.discarded(), *filter(None, [model.unfinished()])]
             keeper.state = transitions.add_charges(keeper.state, charges)
@@ -69,6 +73,8 @@ def summarise(
         if reply is None or not (_text_of(reply) or reply["stop_reason"] == _GUARDED):
             reply = yield from ask(_plain_routes(setup), _as_transcript(state, step, refused))
     except Exception as error:
+        if isinstance(error, ContextOverflow) and step.budget > memory.LEAST_BUDGET:
+            return  # The budget is lower now, and the core asks for a shorter summary.
         log.warning("The conversation could not be summarised (%s), so it is sent whole", code_of(error))
         keeper.state = transitions.go_without_summary(keeper.state)
         return

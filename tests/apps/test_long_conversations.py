@@ -351,6 +351,20 @@ def test_a_small_window_lowers_the_budget_whether_it_is_known_or_learnt(bedrock,
     assert len(bedrock.take_refusals()) == overflows and "K-41" in str(bedrock.sent()[0])
 
 
+@pytest.mark.parametrize("is_given_at_once", [True, False])
+def test_summaries_come_though_each_message_fills_much_of_an_unknown_window(bedrock, memory, is_given_at_once):
+    bedrock.context_window = 8000
+    bedrock.respond(lambda r: model(summary="K-41" if "K-41" in str(r["messages"]) else "They talked.")(r))
+    loop, prompts = bedrock.loop(sessions=memory), ["My locker is K-41.", *["and so on " * 1300] * 8]
+    if is_given_at_once:
+        prompts = [[*(each for prompt in prompts for each in (user(prompt), assistant("Noted."))), user("Go")], "On"]
+    for prompt in prompts:
+        loop.run(prompt, session="s")
+    assert (
+        bedrock.take_refusals() and "This is a summary" in str(bedrock.sent()[0]) and "K-41" in str(bedrock.sent()[0])
+    )
+
+
 def photo(number):
     return PNG + bytes([number]) * 20_000
 
