@@ -109,25 +109,32 @@ def _whole(source: str, lines: Lines) -> str:
     return whole.decode()
 
 
+class _RowDecoder:
+    """JSON's decoder is shown little more of the text than a row may have, so that a longer row is never built."""
+
+    def __init__(self, source: str, text: str) -> None:
+        self._text, self._start, self._window = text, 0, ""
+        self._too_long = f"{source} has a row of more than {MAX_ROW_CHARS:,} characters"
+
+    def decode(self, position: int) -> tuple[Any, int]:
+        """The value that starts here, and where it ends."""
+        if self._start + len(self._window) < min(position + MAX_ROW_CHARS + 1, len(self._text)):
+            self._start, self._window = position, self._text[position : position + MAX_ROW_CHARS + _WINDOW_SLACK]
+        try:
+            item, end = _decoder.raw_decode(self._window, position - self._start)
+        except json.JSONDecodeError as error:
+            placed = json.JSONDecodeError(error.msg, self._text, self._start + error.pos)
+            is_cut = self._start + len(self._window) < len(self._text)
+            raise (UsageError(f"{self._too_long}, or is not JSON: {placed}.") if is_cut else placed) from None
+        if self._start + end - position > MAX_ROW_CHARS:
+            raise UsageError(f"{self._too_long}.")
+        return item, self._start + end
+
+
 def _json_array(source: str, lines: Lines) -> Iterator[Record]:
     """One row at a time, since as Python's objects the whole array could take thirty times its size."""
-    text, start, window = _whole(source, lines), 0, ""
-
-    def decode(position: int) -> tuple[Any, int]:
-        """The decoder sees little more than a row may have, so a longer one is never built."""
-        nonlocal start, window
-        if start + len(window) < min(position + MAX_ROW_CHARS + 1, len(text)):
-            start, window = position, text[position : position + MAX_ROW_CHARS + _WINDOW_SLACK]
-        too_long = f"{source} has a row of more than {MAX_ROW_CHARS:,} characters"
-        try:
-            item, end = _decoder.raw_decode(window, position - start)
-        except json.JSONDecodeError as error:
-            placed = json.JSONDecodeError(error.msg, text, start + error.pos)
-            is_cut = start + len(window) < len(text)
-            raise (UsageError(f"{too_long}, or is not JSON: {placed}.") if is_cut else placed) from None
-        if start + end - position > MAX_ROW_CHARS:
-            raise UsageError(f"{too_long}.")
-        return item, start + end
+    text = _whole(source, lines)
+    rows = _RowDecoder(source, text)
 
     def after_space(position: int) -> int:
         found = _NOT_SPACE.search(text, position)
@@ -139,7 +146,7 @@ def _json_array(source: str, lines: Lines) -> Iterator[Record]:
             raise UsageError(f"{source} is one JSON object. Give an array of rows, or JSON Lines: one on each line.")
         position = after_space(position + 1)
         while not text.startswith("]", position):
-            item, end = decode(position)
+            item, end = rows.decode(position)
             yield _json_record(item, None)
             if not text.startswith((",", "]"), position := after_space(end)):
                 raise json.JSONDecodeError("Expecting ',' or ']'", text, position)
