@@ -10,6 +10,8 @@ from typing import Any
 from .._loop import Loop
 from ..batch._evaluation import Evaluation
 from ..batch._evaluation.judging import Criteria
+from ..batch._evaluation.scores import Trial
+from ..batch._outcome import FAILED
 from ..errors import UsageError
 from .batch import read_input
 from .loading import find_app, load_loop
@@ -25,8 +27,8 @@ def evaluate(arguments: Namespace, terminal: Terminal, stack: ExitStack) -> int:
     rows, loops = read_input(arguments, terminal, stack), _loops(arguments, terminal, stack)
     options = {name: getattr(arguments, name) for name in _BATCH_OPTIONS}
     evaluation = Evaluation(loops, rows, criteria, arguments.trials, dict(arguments.stub), arguments.journal, options)
-    with ProgressLine(terminal, evaluation.total) as progress:
-        report = evaluation.run(lambda trial: progress.add(trial.outcome.to_dict()))
+    with ProgressLine(terminal, evaluation.total, unit="trial") as progress:
+        report = evaluation.run(lambda trial: progress.add(_line(trial)))
     terminal.answer(str(report))
     if page:
         page.write_text(report.html(), "utf-8")
@@ -35,6 +37,11 @@ def evaluate(arguments: Namespace, terminal: Terminal, stack: ExitStack) -> int:
     for name in below:
         terminal.note(f"{name} passed {report[name].passed:.1%}, which is under {arguments.fail_under:.1%}.")
     return 1 if below else 0
+
+
+def _line(trial: Trial) -> dict[str, Any]:
+    """The progress counts the same trials as failed that the table will."""
+    return trial.outcome.to_dict() | ({"status": FAILED} if trial.verdict == "failed" else {})
 
 
 def _page(output: str) -> Path:

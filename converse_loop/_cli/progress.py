@@ -17,16 +17,19 @@ _EXAMPLES = 5
 
 
 class ProgressLine:
-    def __init__(self, terminal: Terminal, total: int, spent: Callable[[], int] | None = None) -> None:
+    def __init__(
+        self, terminal: Terminal, total: int, spent: Callable[[], int] | None = None, unit: str = "row"
+    ) -> None:
         """`spent` gives the tokens to show, in place of the rows' own."""
         self.tokens = self._unknown = 0
         self._terminal, self.total, self._spent = terminal, total, spent or (lambda: self.tokens)
         self._bar = tqdm(
-            total=total, unit="row", file=terminal.err, disable=None, leave=False, dynamic_ncols=True, miniters=1
+            total=total, unit=unit, file=terminal.err, disable=None, leave=False, dynamic_ncols=True, miniters=1
         )
         self._began = self._last_line = time.monotonic()
         self._counts: Counter[str] = Counter()
         self._notes: list[str] = []
+        self._unit = unit
 
     def __enter__(self) -> Self:
         log.addFilter(self._make_room)
@@ -63,7 +66,7 @@ class ProgressLine:
             self._bar.update()
         elif now - self._last_line > LINE_SECONDS:
             self._last_line, left = now, tqdm.format_interval((now - self._began) / seen * (self.total - seen))
-            self._terminal.note(f"{seen:,} of {self.total:,} rows, {self._so_far()}, {left} left")
+            self._terminal.note(f"{seen:,} of {self.total:,} {self._unit}s, {self._so_far()}, {left} left")
 
     def _so_far(self) -> str:
         return f"{self._counts[FAILED]:,} failed, {self._spent():,} tokens"

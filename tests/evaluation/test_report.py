@@ -7,8 +7,9 @@ import shutil
 import pytest
 
 from converse_loop import Loop, tool
+from converse_loop._cli import main
 from converse_loop.batch import evaluate
-from converse_loop.testing import LocalBedrock, call, error
+from converse_loop.testing import LocalBedrock, call, error, reply
 from tests.evaluation.test_evaluate import HAIKU, prompt_of
 from tests.helpers import command
 from tests.local_bedrock.chat_server import chat_server, says
@@ -74,6 +75,13 @@ def test_a_report_that_could_not_be_written_is_refused_first(local_bedrock, outp
     assert (done.returncode, local_bedrock.requests) == (2, [])
 
 
+def test_progress_counts_a_cut_answer_as_failed(local_bedrock, monkeypatch, capsys):
+    monkeypatch.setattr("converse_loop._cli.progress.LINE_SECONDS", -1)
+    local_bedrock.respond(lambda _: reply("a", stop_reason="max_tokens"))
+    main(["eval", "cases.csv", "--expect", "label", "--max-tokens", "9"])
+    assert "10 of 10 trials, 10 failed" in capsys.readouterr().err
+
+
 @pytest.fixture
 def browser():
     from selenium import webdriver
@@ -125,3 +133,15 @@ def test_the_page_shows_differences_side_by_side_and_every_text_as_text(browser,
     assert (better["y"] < worse["y"], better["x"] < worse["x"]) == (True, True)
     browser.set_window_size(400, 800)
     assert browser.execute_script("return document.documentElement.scrollWidth <= innerWidth")
+
+
+def test_long_names_and_labels_push_no_figure_out_of_view(browser, folder):
+    loop = Loop(HAIKU, client=LocalBedrock(lambda _: "None of them.").client())
+    rows = [{"prompt": "Which tool?", "label": f"get_reservation_details_{n}"} for n in range(6)]
+    report = evaluate({f"{HAIKU}, system {n}": loop for n in (1, 2)}, rows, expect="label", trials=2)
+    (page := folder / "report.html").write_text(report.html(), "utf-8")
+    browser.get(page.as_uri())
+    for width in (1250, 600):
+        browser.set_window_size(width, 900)
+        cards = "[...document.querySelectorAll('main > .card, section .card')]"
+        assert browser.execute_script(f"return {cards}.filter(card => card.scrollWidth > card.clientWidth)") == []

@@ -10,6 +10,7 @@ from .markup import Child, tag
 from .plot import swatch
 
 _MAX_LABELS, _MAX_LABEL_CHARACTERS = 30, 60
+_HEADING_CHARACTERS = 40  # Past this, the columns' headings stand upright, so that every column is in view.
 # No label has a capital letter, so these can't be taken for one.
 _OTHER, _FAILED = "Other", "Failed to run"
 
@@ -48,4 +49,5 @@ def _table(score: Score, column: str, labels: dict[str, str]) -> Child:
         for expected, shown in labels.items()
     )
     head = tag("tr", tag("td"), (tag("th", shown, scope="col") for shown in answers.values()))
-    return tag("table.confusion", tag("thead", head), tag("tbody", rows))
+    is_wide = sum(map(len, answers.values())) > _HEADING_CHARACTERS
+    return tag("table.confusion.turned" if is_wide else "table.confusion", tag("thead", head), tag("tbody", rows))
