@@ -2,7 +2,7 @@
 
 from .._bedrock.recovery.failures import Fault, advise, fault_of
 from .._loop import complete, start
-from .._run.history import StoredHistory
+from .._run.history import StoredCall, StoredHistory
 from .._run.model import ModelTurn
 from .._run.rows import Demand, FirstCalls
 from .._run.run import Run
@@ -27,6 +27,7 @@ __all__ = [
     "Run",
     "RunSummary",
     "SessionSummary",
+    "StoredCall",
     "StoredHistory",
     "advise",
     "check_arguments",

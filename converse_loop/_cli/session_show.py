@@ -11,7 +11,6 @@ from .._loop import Loop
 from .._messages.json import compact, plain
 from .._messages.parts import Part, is_call, parts_of
 from ..errors import UsageError
-from ..events import ToolCall, WaitingCall
 from ..sessions import DynamoDBSessions, SessionStore, SQLiteSessions, Turn
 from .loading import default_store
 from .terminal import Terminal, spending
@@ -59,10 +58,6 @@ class _Timeline:
 
     def __init__(self, history: _access.StoredHistory, turns: list[Turn], *, whole: bool) -> None:
         self._history, self._turns, self._whole = history, turns, whole
-        self._ended = {call.id: call for call in history.ended}
-        self._inner_calls: dict[str | None, list[ToolCall]] = defaultdict(list)
-        for call in (*history.ended, *history.result.pending, *history.result.waiting):
-            self._inner_calls[call.parent].append(call)
         self._unshown = dict(enumerate(turns, 1))
         self._numbers: dict[str | int | None, list[int]] = defaultdict(list)  # By parent, or else by position.
         for number, turn in self._unshown.items():
@@ -75,9 +70,7 @@ class _Timeline:
             calls = iter(stored.calls)
             for part in parts_of(stored.message):
                 if is_call(part):
-                    call_id, outcome = next(calls)
-                    use = part["toolUse"]
-                    yield from self._call(ToolCall(call_id, use["name"], use["input"]), outcome, "")
+                    yield from self._call(next(calls), "")
                 elif "toolResult" not in part:
                     yield self._part(stored.message["role"], part, "")
         yield from self._turns_before(len(self._turns) + 1)
@@ -112,20 +105,18 @@ class _Timeline:
             if words:
                 yield self._text(f"{label}: {words}", f"{indent}  ")
 
-    def _call(self, call: ToolCall, outcome: str, indent: str) -> Iterator[str]:
-        ended = self._ended.get(call.id)
-        yield self._text(f"call {call.id}: {call.name} {compact(call.input)}", indent)
-        if ended and ended.input != call.input:
-            yield self._text(f"with the final arguments {compact(ended.input)}", f"{indent}  ")
+    def _call(self, stored: _access.StoredCall, indent: str) -> Iterator[str]:
+        call = stored.call
+        yield self._text(f"call {call.id}: {call.name} {compact(stored.asked)}", indent)
+        if call.input != stored.asked:
+            yield self._text(f"with the final arguments {compact(call.input)}", f"{indent}  ")
         for number in self._numbers.get(call.id, ()):
             yield from self._turn(number, indent + _INDENT)
-        for inner in self._inner_calls.get(call.id, ()):
-            has_ended = self._ended.get(inner.id)
-            awaited = "deferred" if isinstance(inner, WaitingCall) else "pending"
-            yield from self._call(inner, has_ended.outcome if has_ended else awaited, indent + _INDENT)
-        decided = f", decided by {by}" if (by := self._history.deciders.get(call.id)) else ""
-        yield self._text(f"outcome: {outcome}{decided}", f"{indent}  ")
-        for block in ended.content if ended else ():
+        for inner in stored.inner:
+            yield from self._call(inner, indent + _INDENT)
+        decided = f", decided by {stored.decided_by}" if stored.decided_by else ""
+        yield self._text(f"outcome: {stored.outcome}{decided}", f"{indent}  ")
+        for block in stored.content:
             yield self._part("result", block, f"{indent}  ")
 
     def _part(self, speaker: str, part: Part, indent: str) -> str:

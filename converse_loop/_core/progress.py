@@ -172,7 +172,8 @@ def _close(state: State) -> State:
 def _is_told_by_its_result(call: Call) -> bool:
     """Whether the history alone says all that there is to say of an ended call."""
     assert call.ending
-    return call.ending.outcome in ("ok", "error") and call.input is call.asked and not (call.decision or call.child)
+    has_more = call.decision or call.child or call.deferral
+    return call.ending.outcome in ("ok", "error") and call.input is call.asked and not has_more
 
 
 def unknown_ending(call: Call) -> Ending:

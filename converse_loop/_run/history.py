@@ -1,17 +1,33 @@
 """A session's whole history with what the messages alone do not tell, for a way in that shows it."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
-from .._core.calls import Call, open_leaves
+from .._core.calls import Call, Ending, Stage
 from .._core.history import settled_to
-from .._core.report import as_ended, as_running, ended_calls, result_of
+from .._core.report import as_running, ended_calls, result_of
 from .._core.state import State
 from .._messages.outcomes import late_outcome
-from .._messages.parts import Message, is_prompt, parts_of
-from .._result import EndedCall, Result
+from .._messages.parts import Message, Part, is_prompt, parts_of
+from .._result import Result
+from ..events import ToolCall
 from ..sessions._records import Records
 from .setup import Setup
+
+
+class StoredCall(NamedTuple):
+    call: ToolCall
+    """With its final arguments. It is a `WaitingCall` if it was deferred, even once its result has come."""
+    asked: Any
+    """The arguments as the model gave them."""
+    outcome: str
+    """It may also be "withdrawn". A call that has not ended is "pending", "unstarted", "running" or "deferred"."""
+    content: list[Part]
+    decided_by: str | None
+    inner: list["StoredCall"]
+    """The calls of the child that answers it."""
 
 
 class StoredMessage(NamedTuple):
@@ -19,8 +35,7 @@ class StoredMessage(NamedTuple):
     """Unlike that of any other message that the session has had."""
     message: Message
     is_prompt: bool
-    calls: list[tuple[str, str]]
-    """Each call's id and its outcome, or "withdrawn". One that has not ended is "pending", "unstarted" or "running"."""
+    calls: list[StoredCall]
     label: Mapping[str, Any]
     """What the way in that sent it had stored beside it."""
 
@@ -29,10 +44,6 @@ class StoredHistory(NamedTuple):
     result: Result[Any]
     """Without its typed answer."""
     messages: list[StoredMessage]
-    ended: list[EndedCall]
-    """Children's calls included."""
-    deciders: dict[str, str | None]
-    """By call id, who approved or denied it, even if it has not ended."""
     is_cut_off: bool
     """Whether the result's text is that of a reply which was interrupted, and so is in no message."""
     fixed_to: int
@@ -48,37 +59,70 @@ def read_history(setup: Setup, session: str, owner: str | None) -> StoredHistory
     if (loaded := records.load()) is None:
         return None
     state = records.completed(loaded, 0)
-    ended = list(ended_calls(state, 0))
-    labels, outcomes, messages = records.labels(state), _outcomes(state, ended), []
-    calls = [state.calls_of(parts_of(message), position) for position, message in enumerate(state.messages)]
-    deferred: dict[str, str] = {}  # Calls' ids, by their toolUseId.
-    for message, made in zip(state.messages, calls, strict=True):
-        deferred |= {call.use_id: call.id for call in made if outcomes.get(call.id) == "deferred"}
-        if (late := late_outcome(message)) and late[0] in deferred:
-            outcomes[deferred.pop(late[0])] = late[1]
-    for position, (message, made) in enumerate(zip(state.messages, calls, strict=True)):
+    labels, calls, messages = records.labels(state), _Calls(state), []
+    for position, message in enumerate(state.messages):
         name = f"{state.nonce}-m{position}.{state.generation(position)}"
-        told = [(call.id, outcomes.get(call.id, "not_run")) for call in made]
-        messages.append(StoredMessage(name, message, is_prompt(message), told, labels.get(position, {})))
+        messages.append(StoredMessage(name, message, is_prompt(message), calls.at(position), labels.get(position, {})))
     result = result_of(state if state.run.outcome else as_running(state))
-    deciders = {call.id: call.decision.by for call in (*ended, *open_leaves(state.calls)) if call.decision}
-    fixed_to = settled_to(state, 0, setup.rules)
-    return StoredHistory(
-        result, messages, list(map(as_ended, ended)), deciders, bool(state.run.shown), fixed_to, len(state.forks)
-    )
+    return StoredHistory(result, messages, bool(state.run.shown), settled_to(state, 0, setup.rules), len(state.forks))
 
 
-def _outcomes(state: State, ended: list[Call]) -> dict[str, str]:
-    outcomes = {call.id: _outcome(call, state) for call in (*ended, *state.calls)}
-    given_up = (call for call in state.deferred if call.deferral and call.deferral.is_given_up)
-    return outcomes | {call.id: "unknown" for call in given_up}
+class _Calls:
+    """Every call of a conversation and of its children, as it stands now."""
+
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._made = [state.calls_of(parts_of(message), position) for position, message in enumerate(state.messages)]
+        self._by_id = {call.id: call for call in (*ended_calls(state, 0), *_open(state.calls))}
+        self._inner: dict[str | None, list[Call]] = defaultdict(list)
+        for call in self._by_id.values():
+            self._inner[call.parent].append(call)
+        self._take_late_results()
+
+    def at(self, position: int) -> list[StoredCall]:
+        return list(map(self._stored, self._made[position]))
+
+    def _take_late_results(self) -> None:
+        """A call that was left under way ends in a later message, or as unknown if a stop has ended its wait."""
+        for call in self._state.deferred:
+            if call.deferral and call.deferral.is_given_up:
+                self._by_id[call.id] = call._replace(ending=Ending("unknown", []))
+        deferred: dict[str, Call] = {}  # By their toolUseId.
+        for message, made in zip(self._state.messages, self._made, strict=True):
+            deferred |= {call.use_id: call for call in self._with_inner(made) if self._outcome(call) == "deferred"}
+            if (late := late_outcome(message)) and late[0] in deferred:
+                call = deferred.pop(late[0])
+                self._by_id[call.id] = call._replace(ending=Ending(late[1], parts_of(message)[1:]))
+
+    def _with_inner(self, calls: Iterable[Call]) -> Iterator[Call]:
+        for call in calls:
+            yield self._by_id.get(call.id, call)
+            yield from self._with_inner(self._inner[call.id])
+
+    def _stored(self, made: Call) -> StoredCall:
+        call = self._by_id.get(made.id, made)
+        outcome = self._outcome(call)
+        content = call.ending.content if call.ending and outcome != "deferred" else []
+        inner = list(map(self._stored, self._inner[call.id]))
+        final = replace(call.as_waiting(), id=call.id) if call.deferral else call.as_event()
+        return StoredCall(final, call.asked, outcome, content, call.decision and call.decision.by, inner)
+
+    def _outcome(self, call: Call) -> str:
+        if call.id not in self._by_id:
+            return "not_run"
+        if call.ending:
+            return "withdrawn" if call.ending.outcome == "denied" and not call.decisions else call.ending.outcome
+        if call.waits:
+            return "pending"
+        if call.deferral or call.is_parked:
+            return "deferred"
+        return "running" if self._state.run.outcome is None else "unknown" if call.is_acting else "unstarted"
 
 
-def _outcome(call: Call, state: State) -> str:
-    if call.ending:
-        return "withdrawn" if call.ending.outcome == "denied" and not call.decisions else call.ending.outcome
-    if call.waits:
-        return "pending"
-    if call.deferral:
-        return "deferred"
-    return "running" if state.run.outcome is None else "unknown" if call.is_acting else "unstarted"
+def _open(calls: Iterable[Call]) -> Iterator[Call]:
+    """The calls that have not ended, each with all of its child's."""
+    for call in calls:
+        if call.stage is not Stage.ENDED:
+            yield call
+            yield from call.child.ended if call.child else ()
+            yield from _open(call.inner)

@@ -63,6 +63,18 @@ class CallerView:
             whole["text"] = ""
         return whole
 
+    def call(self, stored: _access.StoredCall) -> dict[str, Any]:
+        """A question and its answer are their owner's to see, even without details."""
+        call, standing = stored.call, self._standing
+        is_pending = stored.outcome == "pending" and not stored.inner
+        shown = _call(call, standing, self._details or is_pending)
+        shown |= {"outcome": stored.outcome, "parent": call.parent}
+        if isinstance(call, WaitingCall) and call.ask_user and standing.is_owner:
+            shown["data"] = plain(call.data)
+        if stored.content and (self._details or ("data" in shown and stored.outcome == "ok")):
+            shown["content"] = list(map(_without_files, stored.content))
+        return shown
+
     def history(self, result: Result[Any]) -> list[Message]:
         """Converse messages. Files are named and not sent again, since a few would outgrow any response."""
         shown, messages = [], result.messages

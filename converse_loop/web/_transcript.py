@@ -1,11 +1,12 @@
 """A stored conversation as its owner may see it, message by message: for the page, and for AG-UI's snapshots."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .. import _access
 from .._messages.media import MEDIA
-from .._messages.parts import Part, is_call, part_text, parts_of
+from .._messages.parts import Part, part_text, parts_of
 from .._serving.caller import Caller
 from .._serving.service import Service
 from .._serving.view import CallerView
@@ -30,7 +31,7 @@ class ShownReply(NamedTuple):
     position: int
     text: str
     calls: Sequence[Mapping[str, Any]] = ()
-    """Each has an `id`, a `name` and an `outcome`, and its `input` and `content` if those may be seen."""
+    """Each as `CallerView.call` gives it. A child's calls follow the one that it answers."""
     reasoning: str = ""
     output: Any = None
     sources: Sequence[str] = ()
@@ -45,6 +46,28 @@ class Transcript(NamedTuple):
     revision: int = 0
     """How often something has been taken back."""
 
+    @property
+    def calls(self) -> list[Mapping[str, Any]]:
+        return [call for message in self.messages if isinstance(message, ShownReply) for call in message.calls]
+
+
+class Question(NamedTuple):
+    text: str | None
+    choices: list[str]
+    rest: Any
+    """Whatever else the tool gave."""
+
+
+def question_in(data: Any) -> Question:
+    """A deferred call's `data` is the question, or a dict with a "question" and perhaps "choices"."""
+    if not isinstance(data, dict):
+        return Question(data, [], None) if isinstance(data, str) else Question(None, [], data)
+    rest = dict(data)
+    text = rest.pop("question") if isinstance(rest.get("question"), str) else None
+    has_choices = isinstance(rest.get("choices"), list) and all(isinstance(each, str) for each in rest["choices"])
+    choices = rest.pop("choices") if has_choices else []
+    return Question(text, choices, rest or None)
+
 
 def own_transcript(service: Service, caller: Caller, session: str) -> Transcript | None:
     """None if the caller has no such session. This blocks."""
@@ -54,43 +77,43 @@ def own_transcript(service: Service, caller: Caller, session: str) -> Transcript
         return None
     view = service.view(loop, caller)
     reply = view.reply(stored.result, session)
-    messages = list(_messages(stored, view, reply, _access.traits(loop).answer_tool))
+    messages = list(_messages(stored, view, _access.traits(loop).answer_tool))
     if reply["text"] and stored.is_cut_off:
         messages.append(ShownReply("cut-off", len(stored.messages), reply["text"]))
     return Transcript(messages, reply, stored.fixed_to, stored.revision)
 
 
 def _messages(
-    stored: _access.StoredHistory, view: CallerView, reply: Mapping[str, Any], answer_tool: str | None
+    stored: _access.StoredHistory, view: CallerView, answer_tool: str | None
 ) -> Iterator[ShownPrompt | ShownReply]:
-    pending = {call["id"]: call["input"] for call in reply["pending"]}
-    seen = [view.parts(each.message) for each in stored.messages]
-    for position, (each, parts) in enumerate(zip(stored.messages, seen, strict=True)):
+    """A loop has an `answer_tool` if its answers are typed. They come through that tool, or as JSON text."""
+    for position, each in enumerate(stored.messages):
+        parts = view.parts(each.message)
         if each.is_prompt:
             texts = [text for text in map(part_text, parts) if text and not text.startswith(CONTEXT)]
             files = [part[kind].get("name") or kind.title() for part in parts for kind in MEDIA if kind in part]
             yield ShownPrompt(each.id, position, "\n".join(texts), files, each.label)
         elif each.message["role"] == "assistant":
-            following = seen[position + 1] if position + 1 < len(seen) else []
-            results = {result["toolUseId"]: result for part in following if (result := part.get("toolResult"))}
-            kinds = [part for part in parts_of(each.message) if "toolUse" in part]  # Bedrock's own tools have no ids.
-            shown = [part["toolUse"] for part in parts if "toolUse" in part]
-            uses = [use for use, whole in zip(shown, kinds, strict=True) if is_call(whole)]
-            calls, output = [], None
-            for use, (call_id, outcome) in zip(uses, each.calls, strict=True):
-                if use["name"] == answer_tool:
-                    output = use.get("input") if outcome == "ok" else None
-                    continue
-                call = {"id": call_id, "name": use["name"], "outcome": outcome}
-                if "input" in use or call_id in pending:
-                    call["input"] = pending.get(call_id, use.get("input"))
-                if outcome not in OPEN and "content" in (result := results.get(use["toolUseId"], {})):
-                    call["content"] = result["content"]
-                calls.append(call)
             text = "".join(map(part_text, parts))
+            calls = [view.call(made) for made in with_inner(each.calls) if made.call.name != answer_tool]
+            answers = (made.asked for made in each.calls if made.call.name == answer_tool and made.outcome == "ok")
+            output = next(answers, _parsed(text) if answer_tool else None)
             yield ShownReply(
                 each.id, position, text, calls, _reasoning(parts), output, _sources(parts_of(each.message))
             )
+
+
+def with_inner(calls: Iterable[_access.StoredCall]) -> Iterator[_access.StoredCall]:
+    for call in calls:
+        yield call
+        yield from with_inner(call.inner)
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return None
 
 
 def _reasoning(parts: list[Part]) -> str:

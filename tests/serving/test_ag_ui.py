@@ -103,6 +103,8 @@ def test_a_retry_takes_the_real_clients_text_back(start, real_client, memory):
     run("Hello")
     seen = run("Refund it")
     assert "WRONG" in str(seen["events"])
+    *_, snapshot = (event for event in seen["events"] if event["type"] == "MESSAGES_SNAPSHOT")
+    assert snapshot["messages"] == seen["messages"]  # assistant-ui drops the text only for a snapshot with the next.
     assert transcript(seen) == [
         *[("user", "Hello"), ("assistant", "Hi."), ("user", "Refund it")],
         *[("assistant", None, ("refund", "{}")), ("tool", "ok"), ("assistant", "Right.")],
@@ -288,10 +290,22 @@ def test_regenerating_gives_a_new_answer_each_time(chat):
         assert len(shop.bedrock.requests[-1]["messages"]) == 3
 
 
-def test_regenerating_repeats_no_side_effect(chat):
+def test_regenerating_repeats_no_side_effect_and_does_not_hide_it(chat):
     shop, run, messages = chat("Refund it")
     shop.bedrock.script("In other words.")
-    assert (transcript(run(messages=messages[:1]))[-1], len(shop.refunds)) == (("assistant", "In other words."), 1)
+    assert transcript(run(messages=messages[:1]))[1:] == [
+        *[("assistant", None, ("refund", "{}")), ("tool", "ok")],
+        ("assistant", "In other words."),
+    ]
+    assert len(shop.refunds) == 1
+
+
+def test_going_back_to_a_branch_that_was_left_shows_what_the_model_reads(chat):
+    shop, run, messages = chat("One", "Two")
+    run(messages=[*messages[:2], said("edit", "Deux")])
+    seen = run("Three", messages=messages)
+    assert read_by_model(shop) == ["One", "Two", "Three"]
+    assert [text for _, text in transcript(seen)] == ["One", "Heard: One", "Two", "Three", "Heard: Three"]
 
 
 def test_regenerating_an_earlier_answer_drops_the_turns_after_it(chat):
@@ -364,6 +378,7 @@ def test_an_empty_list_gets_the_history_and_its_interrupts_with_no_model_call(st
         2,
     )
     assert seen["messages"][0]["id"] == paused["messages"][0]["id"]
+    assert seen["messages"][-1]["metadata"]["custom"]["agui"]["interrupts"] == seen["interrupts"]  # For assistant-ui.
     done = reloaded(resume=answering(seen, status="resolved", payload={"approved": True}))
     assert transcript(done)[-2:] == [("tool", "ok"), ("assistant", "Refunded A1.")]
 
@@ -487,6 +502,20 @@ def test_a_front_end_tool_is_run_by_the_client_and_its_result_is_heard(start, re
     assert ("PAINTED" in str(shop.bedrock.requests[-1]), shop.loop.read("thread", "customer-1").waiting) == (True, [])
 
 
+def test_a_reload_gives_a_front_end_tool_its_arguments_and_later_its_result(start, real_client, memory):
+    shop = Shop(memory)
+    shop.bedrock.script(call("set_colour", colour="red"), "It is red.")
+    run = real_client(start(shop.loop, ag_ui_tools=True))
+    asked = run("Make it red", tools=[COLOUR])
+    reloaded = run(messages=[], tools=[COLOUR])
+    assert transcript(reloaded) == transcript(asked)
+
+    (call_id,) = reloaded["events"][-1]["outcome"]["pendingToolCallIds"]
+    result = {"id": "result", "role": "tool", "toolCallId": call_id, "content": "PAINTED"}
+    done = run(messages=[*reloaded["messages"], result], tools=[COLOUR])
+    assert transcript(run(messages=[], tools=[COLOUR])) == transcript(done)
+
+
 def test_a_front_end_tool_cannot_take_the_place_of_the_apps(start, memory):
     shop = Shop(memory)
     body = request(user("Refund it"), tools=[COLOUR | {"name": "refund"}])
@@ -494,11 +523,16 @@ def test_a_front_end_tool_cannot_take_the_place_of_the_apps(start, memory):
     assert ("has a tool named 'refund'" in last["message"], shop.bedrock.requests) == (True, [])
 
 
-@pytest.mark.parametrize("ask_user", [True, False])
-def test_a_question_is_an_interrupt_and_no_other_deferred_call_can_be_answered(start, real_client, memory, ask_user):
+@pytest.mark.parametrize(
+    ("data", "ask_user"),
+    [("Which size?", True), ({"question": "Which size?", "choices": ["LARGE"]}, True), ("Which size?", False)],
+)
+def test_a_question_is_an_interrupt_and_no_other_deferred_call_can_be_answered(
+    start, real_client, memory, data, ask_user
+):
     @tool
     def ask() -> str:
-        raise Defer("Which size?", ask_user=ask_user)
+        raise Defer(data, ask_user=ask_user)
 
     bedrock = LocalBedrock([call("ask"), "Noted."])
     run = real_client(start(Loop(tools=[ask], client=bedrock.client(), sessions=memory), ag_ui_tools=True))

@@ -8,7 +8,7 @@ from ag_ui import core as ui
 from ag_ui.encoder import EventEncoder
 
 from ..._serving.http import HttpResponse
-from .._transcript import OPEN, ShownReply, Transcript
+from .._transcript import OPEN, Transcript, question_in
 from .messages import call_ids, to_send_back, tool_call, tool_message
 
 Events = Iterator[ui.BaseEvent]
@@ -30,7 +30,7 @@ class AgUiEvents:
         self._messages = list(map(to_send_back, given.messages))
         self._calls = call_ids(self._messages)
         self._catching_up: list[ui.BaseEvent] = []
-        self._only_shows = False
+        self._only_shows = self._has_taken_back = False
         self._reply: ui.AssistantMessage | None = None  # The latest of this run, which its calls belong to.
         self._open: tuple[str, str] | None = None  # The kind and the id of the message that is being streamed.
         self._text_id, self._text = _new_id(), list[str]()
@@ -39,6 +39,8 @@ class AgUiEvents:
         """Have the run start with what the client lacks: the true list, or the results of calls that it has missed."""
         self._only_shows = only_shows
         if true_list is not None:
+            if only_shows and (interrupts := self._interrupts(stored.reply)):
+                _keep_beside(true_list, interrupts)
             # A client keeps the messages that it has where they are, and adds the others after them.
             had = {message.id for message in self._messages} & {message.id for message in true_list}
             if [each.id for each in self._messages if each.id in had] != [each.id for each in true_list[: len(had)]]:
@@ -46,8 +48,7 @@ class AgUiEvents:
             self._catching_up.append(ui.MessagesSnapshotEvent(messages=true_list))
             self._messages, self._calls = list(true_list), call_ids(true_list)
         missed = self._calls - self._answered()
-        calls = (call for message in stored.messages if isinstance(message, ShownReply) for call in message.calls)
-        self._catching_up += [self._result(c) for c in calls if c["id"] in missed and c["outcome"] not in OPEN]
+        self._catching_up += [self._result(c) for c in stored.calls if c["id"] in missed and c["outcome"] not in OPEN]
 
     def carries(self, response: HttpResponse) -> bool:
         """Clients show an error status as a failure of the transport, so what is wrong with a run is an event."""
@@ -134,12 +135,15 @@ class AgUiEvents:
         if self._text:
             self._reply = ui.AssistantMessage(id=self._text_id, content="".join(self._text))
             self._messages.append(self._reply)
+            if self._has_taken_back:  # assistant-ui keeps a message in spite of a snapshot, until another has begun.
+                self._has_taken_back = False
+                yield ui.MessagesSnapshotEvent(messages=self._messages)
         self._text_id, self._text = _new_id(), []
 
     def _take_back(self) -> Events:
         yield from self._close()
         if self._text:
-            self._text_id, self._text = _new_id(), []
+            self._text_id, self._text, self._has_taken_back = _new_id(), [], True
             yield ui.MessagesSnapshotEvent(messages=self._messages)
 
     def _call(self, call: Mapping[str, Any]) -> Events:
@@ -169,13 +173,11 @@ class AgUiEvents:
             yield from self._end_turn(reply["text"])
         yield from self._close()
         reason, given = reply["stop_reason"], self._given
-        asked = [call for call in reply["waiting"] if call["ask_user"] and reason == "waiting"]
-        for_client = [call | {"input": call.get("data")} for call in asked if call["name"] in self._front_end_tools]
-        questions = [call for call in asked if call["name"] not in self._front_end_tools]
+        for_client = [call for call in _asked(reply) if call["name"] in self._front_end_tools]
         for call in [*reply["pending"], *for_client]:
             yield from self._call(call)
         outcome: ui.RunFinishedOutcome
-        if interrupts := [*map(_approval, reply["pending"]), *map(_question, questions)]:
+        if interrupts := self._interrupts(reply):
             outcome = ui.RunFinishedInterruptOutcome(interrupts=interrupts)
         elif reason == "stopped":
             outcome = ui.RunFinishedCancelledOutcome()
@@ -186,6 +188,10 @@ class AgUiEvents:
             return
         yield ui.RunFinishedEvent(thread_id=given.thread_id, run_id=given.run_id, result=dict(reply), outcome=outcome)
 
+    def _interrupts(self, reply: Mapping[str, Any]) -> list[ui.Interrupt]:
+        questions = (call for call in _asked(reply) if call["name"] not in self._front_end_tools)
+        return [*map(_approval, reply["pending"]), *map(_question, questions)]
+
     def _has_been_shown(self, text: str) -> bool:
         """Whether the client has this text since the user last spoke. Its parts may be joined in another way."""
         for message in reversed(self._messages):
@@ -194,6 +200,17 @@ class AgUiEvents:
             if isinstance(message, ui.AssistantMessage) and _letters(message.content or "") == _letters(text):
                 return True
         return not text
+
+
+def _asked(reply: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    return [call for call in reply["waiting"] if call["ask_user"] and reply["stop_reason"] == "waiting"]
+
+
+def _keep_beside(messages: list[ui.Message], interrupts: list[ui.Interrupt]) -> None:
+    """assistant-ui drops the interrupts of a run that adds no message, but restores them from the last reply."""
+    last = next(message for message in reversed(messages) if isinstance(message, ui.AssistantMessage))
+    dumped = [each.model_dump(by_alias=True, exclude_none=True) for each in interrupts]
+    last.metadata = {"custom": {"agui": {"interrupts": dumped}}}
 
 
 def _approval(call: Mapping[str, Any]) -> ui.Interrupt:
@@ -212,7 +229,7 @@ def _question(call: Mapping[str, Any]) -> ui.Interrupt:
     return ui.Interrupt(
         id=QUESTION + call["id"],
         reason="input_required",
-        message=data if isinstance(data, str) else f"{call['name']} waits for an answer.",
+        message=question_in(data).text or f"{call['name']} waits for an answer.",
         tool_call_id=call["id"],
         metadata={"name": call["name"], "data": data},
     )

@@ -75,14 +75,17 @@ def from_history(stored: Sequence[ShownPrompt | ShownReply], users: Mapping[int,
     for message in stored:
         if isinstance(message, ShownPrompt):
             yield users[message.position]
-        elif message.text or message.calls:
+        elif message.text or message.calls or message.output is not None:
+            text = (message.text or None) if message.output is None else json.dumps(message.output)
             calls = list(map(tool_call, message.calls)) or None
-            yield ui.AssistantMessage(id=message.id, content=message.text or None, tool_calls=calls)
+            yield ui.AssistantMessage(id=message.id, content=text, tool_calls=calls)
             yield from (tool_message(call) for call in message.calls if call["outcome"] not in OPEN)
 
 
 def tool_call(call: Mapping[str, Any]) -> ui.ToolCall:
-    function = ui.FunctionCall(name=call["name"], arguments=json.dumps(call.get("input", {})))
+    """A front end's tool defers with its arguments as the data, so a client sees those even without details."""
+    arguments = call.get("input", call["data"] if isinstance(call.get("data"), dict) else {})
+    function = ui.FunctionCall(name=call["name"], arguments=json.dumps(arguments))
     return ui.ToolCall(id=call["id"], function=function)
 
 

@@ -66,7 +66,10 @@ def reconcile(given: ui.RunAgentInput, stored: Transcript) -> Reconciled:
     if regenerate:
         end = max(prompts[-1].position + 1, stored.fixed_to)
     shown = _as_messages(prompts[:cut], known, users, new)
-    if given.messages and [*(user.id for user in shown.values()), *(user.id for user in new)] == [u.id for u in users]:
+    has_prompts = [each.id for each in (*shown.values(), *new)] == [user.id for user in users]
+    has_unheard_answers = len(new) > len(users) - unanswered  # As when the user goes back to a branch that was left.
+    hides_effect = regenerate and stored.fixed_to > prompts[-1].position + 1
+    if given.messages and has_prompts and not (has_unheard_answers or hides_effect):
         return Reconciled(new, len(prompts) - cut, regenerate)
     standing = [message for message in stored.messages if end is None or message.position < end]
     true_list = [*from_history(standing, shown), *map(to_send_back, new)]

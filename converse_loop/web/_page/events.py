@@ -17,9 +17,12 @@ _REST = 10
 class PageEvents(OwnEvents):
     """A `draft` has the HTML of the reply so far, and each `text_delta` after it has plain text to add."""
 
-    def __init__(self, decided: Mapping[str, str]) -> None:
-        """`decided` has the outcomes of the calls that an earlier try at this request has run."""
-        self._decided = decided
+    def __init__(self, decided: Mapping[str, str], answer_tool: str | None = None) -> None:
+        """`decided` says what has become of the calls that an earlier try at this request has decided on.
+
+        A loop with an `answer_tool` gives typed answers. They are JSON, so the page gets them only once they are whole.
+        """
+        self._decided, self._answer_tool = decided, answer_tool
         self._text, self._rendered, self._not_before = "", 0, 0.0
 
     def start(self) -> str:
@@ -27,6 +30,8 @@ class PageEvents(OwnEvents):
 
     def event(self, event: Mapping[str, Any]) -> str:
         match event["type"]:
+            case "text_delta" | "turn_end" if self._answer_tool:
+                pass
             case "text_delta":
                 self._text += event["text"]
                 is_due = len(self._text) >= self._rendered * _GROWTH and time.monotonic() >= self._not_before
@@ -36,7 +41,7 @@ class PageEvents(OwnEvents):
                 return (self._draft() if self._text else "") + self._end_draft("turn_end")
             case "retry":
                 return self._end_draft("retry")
-            case "tool_call" | "tool_result":
+            case "tool_call" | "tool_result" if event["name"] != self._answer_tool:
                 entry = call_entry({"outcome": "running", **event})
                 return super().event({"type": "call", "id": event["id"], "entry": entry})
             case "tool_progress" | "error":

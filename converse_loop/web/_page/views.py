@@ -12,10 +12,10 @@ from ..._serving.caller import Caller
 from ..._serving.http import NO_SUCH_SESSION, HttpRequest, HttpResponse, Refusal
 from ..._serving.service import MAX_PAGE, Service, ViewedRun
 from ...errors import UsageError
-from .._transcript import ShownPrompt, ShownReply, Transcript, own_transcript
+from .._transcript import ShownPrompt, ShownReply, Transcript, own_transcript, question_in, with_inner
 from .events import PageEvents
 from .markdown import to_html
-from .wording import call_entry, title_of, worded
+from .wording import call_entry, result_of, title_of, worded
 
 PREFIX = "/view/"
 _stored_html = lru_cache(1024)(to_html)
@@ -29,14 +29,17 @@ def answer(
     if (asked.method, asked.path) != ("POST", f"{PREFIX}run"):
         return _view(service, asked, caller), None
     allowed = service.post(caller, parse_body(data, service.sizes), names_session=True)
-    return allowed, PageEvents(_decided(allowed.run) if isinstance(allowed, ViewedRun) else {})
+    if not isinstance(allowed, ViewedRun):
+        return allowed, PageEvents({})
+    return allowed, PageEvents(_decided(allowed.run), _access.traits(allowed.run.loop).answer_tool)
 
 
 def _decided(run: AllowedRun) -> dict[str, str]:
     """A decision that is sent again runs nothing, so no event would tell how its call had ended."""
     approvals = run.options.get("approvals") or {}
     stored = _access.history(run.loop, run.session, run.options.get("owner")) if approvals and run.session else None
-    return {call.id: call.outcome for call in (stored.ended if stored else ()) if call.id in approvals}
+    calls = with_inner(call for message in (stored.messages if stored else ()) for call in message.calls)
+    return {each.call.id: each.outcome for each in calls if each.call.id in approvals}
 
 
 def _view(service: Service, asked: HttpRequest, caller: Caller) -> HttpResponse:
@@ -108,26 +111,25 @@ def _entries(transcript: Transcript) -> Iterator[dict[str, Any]]:
             yield {"kind": "output", "value": worded(said.output)}
         elif said.text:
             yield {"kind": "answer", "html": _stored_html(said.text), "sources": said.sources}
-        yield from map(call_entry, said.calls)
+        for call in said.calls:
+            is_answered = "data" in call and call["outcome"] == "ok"
+            yield _question(call) | {"kind": "answered", "answer": result_of(call)} if is_answered else call_entry(call)
 
 
 def _question(call: Mapping[str, Any]) -> dict[str, Any]:
-    """`data` is the question, or a dict with a "question" and perhaps "choices". Anything else is shown as it is."""
-    data = call.get("data")
-    rest: dict[str, Any] = dict(data) if isinstance(data, dict) else {"about": data}
-    if isinstance(data, str):
-        rest = {"question": data}
-    text = rest.pop("question") if isinstance(rest.get("question"), str) else title_of(call["name"])
-    has_choices = isinstance(rest.get("choices"), list) and all(isinstance(each, str) for each in rest["choices"])
-    choices = rest.pop("choices") if has_choices else []
-    about = worded(rest) if rest and data is not None else None
-    return {"id": call["id"], "html": to_html(text), "choices": choices, "about": about}
+    text, choices, rest = question_in(call.get("data"))
+    html = _stored_html(text or title_of(call["name"]))
+    return {"id": call["id"], "html": html, "choices": choices, "about": None if rest is None else worded(rest)}
 
 
 def _turns(service: Service, caller: Caller, session: str) -> dict[str, Any]:
     if (transcript := own_transcript(service, caller, session)) is None:
         raise Refusal(404, NO_SUCH_SESSION)
-    calls = {said.position: said.calls for said in transcript.messages if isinstance(said, ShownReply)}
+    calls: dict[int | None, list[str]] = {
+        said.position: [title_of(call["name"]) for call in said.calls if not call["parent"]]
+        for said in transcript.messages
+        if isinstance(said, ShownReply)
+    }
     turns = [
         {
             "model": turn.model,
@@ -139,7 +141,7 @@ def _turns(service: Service, caller: Caller, session: str) -> dict[str, Any]:
             "cached": turn.usage.get("cacheReadInputTokens", 0),
             "cache_miss": turn.cache_miss,
             "error": turn.error,
-            "calls": [] if turn.position is None else [title_of(call["name"]) for call in calls.get(turn.position, ())],
+            "calls": calls.get(turn.position, []),
         }
         for turn in service.owners.loop_for(caller).turns(session, caller.id or _access.ANONYMOUS)
     ]

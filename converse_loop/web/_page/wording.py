@@ -44,9 +44,16 @@ def call_entry(call: Mapping[str, Any]) -> dict[str, Any]:
         entry["outcome"] = call["outcome"]
     if call.get("input"):
         entry["input"] = worded(call["input"])
-    if blocks := [_block(block) for block in call.get("content") or ()]:
-        entry["result"] = blocks if blocks[1:] else blocks[0]
+    if call.get("parent"):
+        entry["is_inner"] = True
+    if result := result_of(call):
+        entry["result"] = result
     return entry
+
+
+def result_of(call: Mapping[str, Any]) -> Any:
+    blocks = [_block(block) for block in call.get("content") or ()]
+    return blocks if blocks[1:] else next(iter(blocks), None)
 
 
 def _block(block: Mapping[str, Any]) -> Any:

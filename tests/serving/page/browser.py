@@ -1,9 +1,10 @@
 """A shop that serves the page, and the tabs of a real browser that use it."""
 
+import socket
 import threading
 import time
 
-from selenium.common.exceptions import NoSuchElementException, StaleElementReferenceException
+from selenium.common import exceptions
 from selenium.webdriver.common.by import By
 from selenium.webdriver.common.keys import Keys
 
@@ -15,6 +16,15 @@ from tests.helpers import results, said
 from ..support import Server
 
 PATIENCE = 60
+NOT_YET = (
+    exceptions.NoSuchElementException,
+    exceptions.StaleElementReferenceException,
+    exceptions.ElementClickInterceptedException,
+    exceptions.ElementNotInteractableException,
+)
+FAST_CLOCK = "const later = setTimeout; window.setTimeout = (act, ms) => later(act, ms / 8);"
+"""The page waits for seconds between its polls."""
+VISIBLE = "return [...document.querySelectorAll(arguments[0])].filter(e => e.checkVisibility())"
 
 
 def clerk(request):
@@ -32,7 +42,7 @@ def clerk(request):
 class Site:
     """Any name signs in with the password "right". "staff" approves, and the order BAD cannot be refunded."""
 
-    def __init__(self, store, tools=(), **options):
+    def __init__(self, store, tools=(), system=None, **options):
         self.bedrock, self.refunds, self.tokens = LocalBedrock(clerk), [], {}
         self.may_look = threading.Event()
         self.may_look.set()
@@ -50,13 +60,13 @@ class Site:
             return {"product": "lamp", "total": 25}
 
         tools = [refund_order, look_up_order, *tools]
-        self.loop = Loop(tools=tools, client=self.bedrock.client(), sessions=store, max_retry_wait=5)
+        self.loop = Loop(system=system, tools=tools, client=self.bedrock.client(), sessions=store, max_retry_wait=5)
         self.options = {
             "principal": lambda request: self.tokens.get(request.headers.get("authorization")),
             "can_approve": lambda caller: caller.id == "staff",
             "page": Page(title="Support", sign_in=self._token_for),
         } | options
-        self.port, self.server = 0, None
+        self.port, self.server, self._reserved = 0, None, socket.socket()
 
     def _token_for(self, name, password):
         if password != "right":
@@ -69,13 +79,22 @@ class Site:
         return make_app(self.loop, **self.options)
 
     def start(self, app=None):
+        self._reserved.close()
         self.server = Server(app or self.app(), self.port, timeout_graceful_shutdown=0).__enter__()
         self.port, self.url = self.server.port, self.server.url
 
     def stop(self):
+        """The port stays taken, so that no other test's server gets it before this one starts again."""
+        self.server.__exit__()
+        self.server, self._reserved = None, socket.socket()
+        self._reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        self._reserved.bind(("127.0.0.1", self.port))
+
+    def close(self):
+        self.may_look.set()
+        self._reserved.close()
         if self.server:
             self.server.__exit__()
-        self.server = None
 
     def asks(self, owner, prompt, session="chat"):
         """What a customer does elsewhere."""
@@ -83,9 +102,13 @@ class Site:
 
 
 class Tab:
+    _in_front = None
+
     def __init__(self, browser, url, name=None):
         browser.switch_to.new_window("tab")
         self._browser, self._handle = browser, browser.current_window_handle
+        browser.execute_cdp_cmd("Page.addScriptToEvaluateOnNewDocument", {"source": FAST_CLOCK})
+        Tab._in_front = self
         browser.get(url)
         if name:
             self.sign_in(name)
@@ -93,7 +116,9 @@ class Tab:
 
     @property
     def browser(self):
-        self._browser.switch_to.window(self._handle)
+        if Tab._in_front is not self:
+            self._browser.switch_to.window(self._handle)
+            Tab._in_front = self
         return self._browser
 
     def run(self, script, *arguments):
@@ -106,29 +131,23 @@ class Tab:
             try:
                 if found := condition():
                     return found
-            except (NoSuchElementException, StaleElementReferenceException):
+            except NOT_YET:
                 pass
             assert time.monotonic() < give_up, self.run("return document.body.innerText")
             time.sleep(0.05)
 
-    def _visible(self, selector):
-        return self.run(
-            "return [...document.querySelectorAll(arguments[0])].filter(e => e.checkVisibility())", selector
-        )
-
     def find(self, selector):
-        return self.until(lambda: self._visible(selector))[0]
+        return self.until(lambda: self.run(VISIBLE, selector))[0]
 
     def texts(self, selector="#log > *"):
-        script = "return [...document.querySelectorAll(arguments[0])].filter(e => e.checkVisibility())"
-        return self.run(script + ".map(e => e.innerText.trim())", selector)
+        return self.run(VISIBLE + ".map(e => e.innerText.trim())", selector)
 
     def see(self, text, selector="#thread"):
         self.until(lambda: any(text in each for each in self.texts(selector)))
 
     def button(self, label, within="body"):
-        found = self._visible(f":is({within}) :is(button, a):not([aria-disabled=true])")
-        return next((each for each in found if each.text.startswith(label)), None)
+        usable = f":is({within}) :is(button, a):not([aria-disabled=true])"
+        return self.run(VISIBLE + ".find(e => e.innerText.trim().startsWith(arguments[1]))", usable, label)
 
     def press(self, label, within="body"):
         self.until(lambda: (found := self.button(label, within)) and not found.click())
@@ -142,9 +161,9 @@ class Tab:
         field.send_keys(password, Keys.ENTER)
 
     def say(self, text):
-        self.find("#prompt").send_keys(text)
+        (box := self.find("#prompt")).send_keys(text)
         self.until(lambda: self.button("Send", "#composer"))
-        self.find("#prompt").send_keys(Keys.ENTER)
+        box.send_keys(Keys.ENTER)
 
     def wait_until_answered(self):
         self.until(lambda: self.button("Regenerate"))

@@ -43,15 +43,14 @@ def browser(chromium):
 def make_site(memory):
     sites = []
 
-    def make(**options):
+    def make(around=lambda app: app, **options):
         sites.append(site := Site(memory, **options))
-        site.start()
+        site.start(around(site.app()))
         return site
 
     yield make
     for site in sites:
-        site.may_look.set()
-        site.stop()
+        site.close()
 
 
 @pytest.fixture

@@ -109,6 +109,35 @@ def test_two_requests_of_one_reply_each_get_their_outcome(site, visit):
     staff.until(lambda: staff.texts(".decision") == ["Approved, and done", "Approved, but it failed"])
 
 
+@pytest.mark.parametrize(("then", "shown"), [("approved", "Approved, and done"), ("withdrawn", "Approved. Not run")])
+def test_an_approval_that_waited_for_its_neighbour_gets_its_outcome_from_elsewhere(site, visit, then, shown):
+    _, other = site.asks("ann", "Refund A1 B2").pending
+    staff = visit("staff").open_queue(2)
+    staff.press("Approve", row(1))
+    staff.see("It runs once", row(1))
+    site.server.wait_until_idle()
+    if then == "approved":
+        site.loop.run(session="chat", owner="ann", approvals={other.id: False})
+    else:
+        site.asks("ann", "Never mind")
+    asked = len(site.bedrock.requests)
+    staff.see(shown, row(1))
+    assert (site.refunds, len(site.bedrock.requests)) == (["A1"] if then == "approved" else [], asked)
+
+
+def test_an_approvers_expired_sign_in_decides_nothing_and_keeps_the_row(site, visit):
+    site.asks("ann", "Refund A1")
+    staff = visit("staff").open_queue(1)
+    site.tokens.clear()
+    staff.run("requests.querySelector('.primary').click()")  # The dialog may have covered the button already.
+    staff.see("Not decided. You are signed out", row(1))
+    staff.see("Your sign-in has expired", "dialog")
+    assert site.refunds == []
+    staff.sign_in("staff")
+    staff.press("Approve", row(1))
+    staff.see("Approved, and done", row(1))
+
+
 @pytest.mark.parametrize(
     ("order", "shown"), [(1234567890123456789, "1234567890123456789"), ("A\u202e1 <b>", "A<U+202E>1 <b>")]
 )

@@ -1,5 +1,6 @@
 """Chatting, in a real browser."""
 
+import asyncio
 import re
 import subprocess
 import sys
@@ -17,7 +18,7 @@ from converse_loop.web import anonymous
 from tests.sessions.support import texts
 
 from ..test_requests import PNG
-from .browser import PATIENCE, Site, Tab
+from .browser import PATIENCE, Tab
 
 MARKUP = "<img src=x onerror=\"document.title='ran'\"><script>document.title='ran'</script><b>&amp;</b>"
 ENDLESS = delay(0, "Once upon a time " * 3000, between=0.05)
@@ -29,7 +30,7 @@ def prompts(site, owner="ann"):
     return texts(site.loop.sessions.messages(info.id, owner))
 
 
-def test_a_call_is_seen_at_work_under_a_name_for_people(site, visit):
+def test_a_call_is_seen_at_work_under_a_name_for_people_and_with_no_details(site, visit):
     site.may_look.clear()
     ann = visit("ann")
     ann.say("Find A1")
@@ -39,6 +40,7 @@ def test_a_call_is_seen_at_work_under_a_name_for_people(site, visit):
     ann.wait_until_answered()
     assert (ann.texts()[:2], ann.texts(".working")) == (["Find A1", "Look up order Done"], [])
     assert "look_up_order" not in ann.browser.page_source
+    assert (ann.button("Details"), ann.texts(".call summary")) == (None, [])
 
 
 def test_there_is_a_sign_of_waiting_before_the_first_word(site, visit):
@@ -51,18 +53,31 @@ def test_there_is_a_sign_of_waiting_before_the_first_word(site, visit):
     ann.see("Here.")
 
 
-def test_text_shows_while_it_streams_and_a_retry_takes_it_back(site, visit):
-    go_on = threading.Event()
-    broken = delay(0, error("ThrottlingException", after="**Wrong** " * 100), between=0.02)
-    site.bedrock.script(broken, lambda request: go_on.wait(PATIENCE) and "Right.")
-    ann = visit("ann")
-    ann.run(
-        "new MutationObserver(() => window.sawBold ||= Boolean(log.querySelector('strong')))"
-        ".observe(log, {childList: true, subtree: true})"
-    )
+def test_text_shows_while_it_streams_and_a_retry_takes_it_back(make_site, browser):
+    may_retry, may_answer = threading.Event(), threading.Event()
+
+    def holding_the_retry(app):
+        async def held(scope, receive, send):
+            async def send_in_two(message):
+                before, retry, after = message.get("body", b"").partition(b'data: {"type": "retry"')
+                if retry:
+                    await send(message | {"body": before})
+                    await asyncio.to_thread(may_retry.wait, PATIENCE)
+                await send(message | {"body": retry + after} if retry else message)
+
+            await app(scope, receive, send_in_two)
+
+        return held
+
+    site = make_site(around=holding_the_retry)
+    broken = error("ThrottlingException", after="**Wrong** start")
+    site.bedrock.script(broken, lambda request: may_answer.wait(PATIENCE) and "Right.")
+    ann = Tab(browser, site.url, "ann")
     ann.say("Hello")
-    ann.until(lambda: ann.run("return window.sawBold") and ann.texts() == ["Hello"])
-    go_on.set()
+    ann.until(lambda: ann.texts() == ["Hello", "Wrong start"] and ann.texts("#log strong") == ["Wrong"])
+    may_retry.set()
+    ann.until(lambda: ann.texts() == ["Hello"])
+    may_answer.set()
     ann.wait_until_answered()
     assert ann.texts() == ["Hello", "Right."]
 
@@ -97,11 +112,11 @@ def test_several_lines_are_kept_whether_pasted_or_typed(site, visit):
 
 
 def test_the_newest_message_stays_in_view_unless_the_reader_scrolls_up(site, visit):
-    site.bedrock.script("A line.\n\n" * 80, delay(0, "More.\n\n" * 3000, between=0.02))
+    site.bedrock.script("A line.\n\n" * 40, delay(0, "More.\n\n" * 6000, between=0.05))
     ann = visit("ann")
     ann.say("Hello")
     ann.wait_until_answered()
-    ann.until(lambda: ann.run(FROM_END) < 2 and ann.run("return scroller.scrollTop") > 1000)
+    ann.until(lambda: ann.run(FROM_END) < 2 and ann.run("return scroller.scrollTop") > 500)
 
     ann.say("Go on")
     ann.see("More.")
@@ -268,9 +283,10 @@ def test_the_agents_questions_are_answered_by_a_choice_or_in_words(make_site, br
     ann.say("Order a lamp")
     ann.see("Which size?")
     ann.press("Large")
-    ann.see("Why?")
-    ann.find(".question input").send_keys("It is dark.", Keys.ENTER)
+    ann.until(lambda: ann.texts(".question .prose") == ["Why?"] and ann.button("Answer"))
+    ActionChains(ann.browser).send_keys("It is dark.", Keys.ENTER).perform()  # The question has taken the focus.
     ann.wait_until_answered()
+    assert ann.texts(".answered > *") == ["Which size?", "Large", "Why?", "It is dark."]
     assert (ann.texts()[-1], "Large" in str(site.bedrock.requests[-1])) == ("It is dark.", True)
 
 
@@ -293,10 +309,7 @@ def test_a_late_result_shows_by_itself_after_other_messages(make_site, browser):
 
 
 def test_details_give_each_turns_calls_cost_and_cache_hits_in_words(make_site, browser):
-    site = make_site(show_details=True)
-    site.loop = site.loop.replace(system="Be kind. " * 2000)
-    site.stop()
-    site.start()
+    site = make_site(show_details=True, system="Be kind. " * 2000)
     ann = Tab(browser, site.url, "ann")
     ann.say("Find A1")
     ann.wait_until_answered()
@@ -315,13 +328,6 @@ def test_details_give_each_turns_calls_cost_and_cache_hits_in_words(make_site, b
     assert heights[1] / heights[0] == pytest.approx(turns[1].cost / turns[0].cost, abs=0.03)
 
 
-def test_without_details_the_page_offers_none(visit):
-    ann = visit("ann")
-    ann.say("Find A1")
-    ann.wait_until_answered()
-    assert (ann.button("Details"), ann.texts(".call summary")) == (None, [])
-
-
 def test_a_phone_has_room_for_everything_and_enter_makes_a_new_line(site, visit):
     site.bedrock.script("x" * 300 + "\n\n```\n" + "code " * 80 + "\n```\n\n" + "|cell" * 30 + "|\n" + "|-" * 30 + "|")
     ann = visit("ann")
@@ -329,13 +335,17 @@ def test_a_phone_has_room_for_everything_and_enter_makes_a_new_line(site, visit)
     ann.browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
     ann.browser.execute_cdp_cmd("Emulation.setTouchEmulationEnabled", {"enabled": True})
     ann.until(lambda: ann.run("return matchMedia('(pointer: coarse)').matches"))
-    ann.find("#prompt").send_keys("y" * 100, Keys.ENTER, "z")
+    ann.find("#prompt").send_keys("y" * 50, Keys.ENTER, "z")
     ann.press("Send", "#composer")
     ann.wait_until_answered()
-    assert prompts(site) == ["y" * 100 + "\nz"]
+    assert prompts(site) == ["y" * 50 + "\nz"]
     assert ann.run("return [document.documentElement.scrollWidth, scroller.scrollWidth]") == [360, 360]
     assert ann.run("return send.getBoundingClientRect().bottom") <= 640 and not ann.texts("#sidebar")
     ann.press("Chats")
+    ann.browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen | {"width": 900, "height": 360})
+    ann.until(lambda: ann.run("return innerWidth") == 900)
+    assert ann.run("return sidebar.offsetWidth") < 450  # Turning the phone leaves the open list at the side.
+    ann.browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
     ann.press("New chat")
     ann.until(lambda: ann.texts() == [] and not ann.texts("#sidebar"))
 
@@ -356,19 +366,15 @@ def test_the_keyboard_alone_can_chat_and_approve(site, visit):
     assert (site.refunds, staff.run("return document.activeElement.id")) == (["A1"], "scroller")
 
 
-def test_a_mounted_page_with_no_sign_in_keeps_its_chats_in_the_browser(memory, browser):
-    site = Site(memory, principal=anonymous, page=True)
-    site.start(Starlette(routes=[Mount("/help", site.app())]))
-    try:
-        visitor = Tab(browser, f"{site.url}/help")
-        visitor.say("Hello")
-        visitor.wait_until_answered()
-        later = Tab(browser, f"{site.url}/help/")
-        later.press("Hello")
-        later.see("Heard: Hello")
-        assert later.button("Sign out") is None
-    finally:
-        site.stop()
+def test_a_mounted_page_with_no_sign_in_keeps_its_chats_in_the_browser(make_site, browser):
+    site = make_site(around=lambda app: Starlette(routes=[Mount("/help", app)]), principal=anonymous, page=True)
+    visitor = Tab(browser, f"{site.url}/help")
+    visitor.say("Hello")
+    visitor.wait_until_answered()
+    later = Tab(browser, f"{site.url}/help/")
+    later.press("Hello")
+    later.see("Heard: Hello")
+    assert later.button("Sign out") is None
 
 
 def test_the_command_serves_the_page(browser):

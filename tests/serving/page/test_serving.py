@@ -2,13 +2,15 @@
 
 import json
 import re
+from dataclasses import dataclass
+from types import SimpleNamespace
 
 import pytest
 from starlette.testclient import TestClient
 
-from converse_loop import Loop
+from converse_loop import Approve, Defer, Loop, tool
 from converse_loop.errors import UsageError
-from converse_loop.testing import call
+from converse_loop.testing import LocalBedrock, call, offline
 from converse_loop.web import Page, anonymous, make_app
 from converse_loop.web._page import events
 from converse_loop.web._page.markdown import MAX_CHARS, to_html
@@ -93,6 +95,94 @@ def test_the_work_of_rendering_a_stream_is_in_proportion_to_its_length():
     dialect = events.PageEvents({})
     sent = [json.loads(dialect.event({"type": "text_delta", "text": "A word. "})[5:]) for _ in range(2000)]
     assert sum(len(each.get("html", "")) for each in sent) < 20 * 8 * 2000
+
+
+def test_a_text_that_was_slow_to_render_is_not_rendered_again_for_ten_times_as_long(monkeypatch):
+    clock = SimpleNamespace(now=0.0)
+
+    def slowly(text):
+        clock.now += 1
+        return text
+
+    monkeypatch.setattr(events, "to_html", slowly)
+    monkeypatch.setattr(events, "time", SimpleNamespace(monotonic=lambda: clock.now, thread_time=lambda: clock.now))
+    dialect, sent = events.PageEvents({}), []
+    for pause in (0, 9, 1):
+        clock.now += pause
+        sent.append(json.loads(dialect.event({"type": "text_delta", "text": "More. "})[5:])["type"])
+    assert sent == ["draft", "text_delta", "draft"]
+
+
+@tool(approval=True)
+def refund(order: str) -> str:
+    """Refund an order."""
+    return "Refunded."
+
+
+@tool
+def ask_size() -> str:
+    raise Defer("Which size?", ask_user=True)
+
+
+def calls_in(loop):
+    """Each call of ann's chat: its title, its outcome, and its first argument and its result if it shows them."""
+    entries = client_of(loop, show_details=True).get("/view/chats/s").json()["entries"]
+    return [
+        (each["title"], each["outcome"], each.get("input") and each["input"]["fields"][0][1], each.get("result"))
+        for each in entries
+        if each["kind"] == "call"
+    ]
+
+
+def test_a_chat_shows_the_call_that_ran_and_not_the_one_that_the_model_wrote(memory):
+    bedrock = LocalBedrock([call("use_tool", name="refund", input={"order": "A1"}), "Done."])
+    loop = Loop(tools=[refund, ask_size], tool_budget=1, client=bedrock.client(), sessions=memory)
+    (pending,) = loop.run("Go", session="s", owner="ann").pending
+    assert calls_in(loop) == [("Refund", "pending", "A1", None)]
+    loop.run(session="s", owner="ann", approvals={pending.id: Approve({"order": "B2"})})
+    assert [each[:3] for each in calls_in(loop)] == [("Refund", "ok", "B2")]
+
+
+def test_a_childs_calls_follow_their_parents_which_waits_with_them(memory):
+    bedrock = LocalBedrock(
+        [call("billing", prompt="Go"), call("refund", order="A1"), call("ask_size"), "Paid.", "Done."]
+    )
+    billing = Loop(tools=[refund, ask_size], client=bedrock.client()).as_tool("billing", "Pays.")
+    loop = Loop(tools=[billing], client=bedrock.client(), sessions=memory)
+    (pending,) = loop.run("Go", session="s", owner="ann").pending
+    assert calls_in(loop) == [("Billing", "pending", "Go", None), ("Refund", "pending", "A1", None)]
+    (question,) = loop.run(session="s", owner="ann", approvals={pending.id: True}).waiting
+    assert [each[:2] for each in calls_in(loop)] == [
+        ("Billing", "deferred"),
+        ("Refund", "ok"),
+        ("Ask size", "deferred"),
+    ]
+    loop.run(session="s", owner="ann", results={question.id: "Large"})
+    assert calls_in(loop) == [("Billing", "ok", "Go", "Paid."), ("Refund", "ok", "A1", "Refunded.")]
+
+
+@pytest.mark.parametrize("is_late", [False, True])
+def test_a_question_stays_in_the_chat_with_its_answer(memory, is_late):
+    loop = Loop(tools=[ask_size], client=LocalBedrock([call("ask_size"), "Well?", "Done."]).client(), sessions=memory)
+    (question,) = loop.run("Go", session="s", owner="ann").waiting
+    if is_late:
+        loop.run("One moment", session="s", owner="ann")
+    loop.run(session="s", owner="ann", results={question.id: "Large"})
+    entry = client_of(loop).get("/view/chats/s").json()["entries"][1]
+    assert (entry["kind"], entry["html"], entry["answer"]) == ("answered", "<p>Which size?</p>\n", "Large")
+
+
+@pytest.mark.parametrize("model", [None, "us.amazon.nova-pro-v1:0"], ids=["as text", "by tool"])
+def test_a_typed_answer_is_never_shown_as_json(memory, model):
+    @dataclass
+    class Choice:
+        wall_colour: str
+
+    client = client_of(Loop(model, output=Choice, client=LocalBedrock(offline).client(), sessions=memory))
+    streamed = client.post("/view/run", json={"session": "s", "prompt": "Choose"}).text
+    assert re.findall(r'"type": "(\w+)"', streamed) == ["decided", "result"]
+    _, answer = client.get("/view/chats/s").json()["entries"]
+    assert answer == {"kind": "output", "value": {"fields": [["Wall colour", "placeholder"]]}}
 
 
 def test_names_and_values_are_put_in_words():

@@ -4,7 +4,7 @@ import {inTab} from "./saved.js";
 import {call, get, randomId, run} from "./server.js";
 import {inSentence} from "./words.js";
 
-const EMPTY = {title: "", entries: [], pending: [], questions: [], stop_reason: null, done: false};
+const EMPTY = {entries: [], pending: [], questions: [], stop_reason: null, done: false};
 const BROKEN_OFF = ["interrupted", "deadline", "error"];
 const PAUSED = ["approval", "waiting"];
 
@@ -77,7 +77,13 @@ export class Chat extends EventTarget {
 
   resume = () => this.#follow({});
   decide = (id, decision) => this.#follow({approvals: {[id]: decision}});
-  answer = (id, text) => this.#follow({results: {[id]: text}});
+
+  answer(id, text) {
+    const question = this.view.questions.find((each) => each.id === id);
+    const answered = {...question, kind: "answered", answer: text};
+    const taken = () => this.view.entries = this.view.entries.map((entry) => entry.id === id ? answered : entry);
+    return this.#follow({results: {[id]: text}}, {taken});
+  }
 
   async stop() {
     this.isStopping = true;
@@ -189,8 +195,8 @@ export class Chat extends EventTarget {
         this.#draft = null;
         break;
       case "call":
-        if (known) Object.assign(known, event.entry);
-        else entries.push(event.entry);
+        if (!known) entries.push(event.entry);
+        else if (known.kind === "call") Object.assign(known, event.entry);
         break;
       case "tool_progress":
         if (known) known.progress = event.data;

@@ -42,7 +42,7 @@ export class ChatList {
 
   mark(current) {
     this.#current = current;
-    const items = this.#sessions.map(({id, title, pending}) => ({id, title, waits: pending?.length > 0}));
+    const items = this.#sessions.map(({id, title, pending = [], waiting = []}) => ({id, title, waits: pending.length + waiting.length > 0}));
     redraw($("#chats"), items, ({id, title, waits}) => element("li",
       element("a.item", {href: `#chat/${encodeURIComponent(id)}`},
         element("span", {dir: "auto"}, title || "Untitled"), waits && element("span.badge", "waiting"))));

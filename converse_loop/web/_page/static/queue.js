@@ -8,7 +8,6 @@ import {OUTCOMES, inSentence, when} from "./words.js";
 
 const RETRY_MS = 1500;
 const APPROVED = {ok: "Approved, and done", error: "Approved, but it failed", deferred: "Approved, and under way"};
-const ELSEWHERE = "Approved. The chat shows what became of it";
 
 const sessionOf = ({owner, session}) => JSON.stringify([owner, session]);
 
@@ -24,7 +23,7 @@ class Row {
     };
     this.status = element("p.outcome", {role: "status", tabIndex: -1});
     this.buttons = [button("Deny", deny), button("Approve", () => decide(this, true), "primary")];
-    this.item = element("li.card",
+    this.item = element("li.card.waits",
       element("h2", call.title),
       element("p.note", element("bdi", call.owner ?? "Anonymous"), ` · ${when(call.at)} · `, element("bdi", call.chat)),
       call.input && value(call.input),
@@ -34,6 +33,7 @@ class Row {
   show(state, words = "", tone = "neutral") {
     const hadFocus = this.buttons.includes(document.activeElement);
     this.state = state;
+    this.item.classList.toggle("waits", state === "open");
     Object.assign(this.status, {textContent: words, title: words, className: `outcome ${tone}`});
     for (const each of this.buttons) each.hidden = state !== "open";
     if (hadFocus && state !== "open") this.status.focus({preventScroll: true});
@@ -41,7 +41,7 @@ class Row {
 
   end(outcome) {
     const [words, tone] = OUTCOMES[outcome];
-    this.show("ended", APPROVED[outcome] ?? (outcome === "denied" ? words : `Approved. ${words}`), tone);
+    this.show("ended", APPROVED[outcome] ?? (["denied", "withdrawn"].includes(outcome) ? words : `Approved. ${words}`), tone);
   }
 }
 
@@ -80,7 +80,7 @@ export class Queue {
     const sessions = new Set(found.calls.map(sessionOf));
     for (const [id, row] of this.#rows) {
       if (row.state === "held" && !sessions.has(sessionOf(row.call)) && !found.has_more && !this.#deciding) {
-        row.show("ended", ELSEWHERE);
+        this.#send(row, true);  // Someone else has dealt with the rest, and the reply to this tells the outcome.
       }
       if (waiting.has(id) && row.state === "gone") row.show("open");
       if (!waiting.has(id) && row.state === "open" && !found.has_more) {
@@ -105,8 +105,9 @@ export class Queue {
     if ($("#queue-note").textContent !== note) $("#queue-note").textContent = note;
   }
 
-  #decide = async (row, decision) => {
-    if (row.state !== "open") return;
+  #decide = (row, decision) => row.state === "open" && this.#send(row, decision);
+
+  async #send(row, decision) {
     const {id, owner, session} = row.call;
     row.show("deciding", decision === true ? "Approving…" : "Denying…", "open");
     this.#count();
@@ -124,7 +125,7 @@ export class Queue {
     }
     this.#decisions++;
     this.#count();
-  };
+  }
 
   #hear(row, event, decision) {
     const outcomes = event.type === "call" ? {[event.id]: event.entry.outcome} : event.outcomes ?? {};
@@ -135,6 +136,6 @@ export class Queue {
     if (event.type !== "result" || row.state !== "deciding") return;
     if (decision !== true) row.end("denied");
     else if (event.stop_reason === "approval") row.show("held", "Approved. It runs once this chat’s other requests are decided", "open");
-    else row.show("ended", ELSEWHERE);
+    else row.end("unstarted");
   }
 }

@@ -20,13 +20,16 @@ scroller.onscroll = () => {
   lastTop = scroller.scrollTop;
   $("#to-newest").hidden = followsNewest;
 };
-$("#to-newest").onclick = toNewest;
+$("#to-newest").onclick = () => {
+  toNewest();
+  scroller.focus();
+};
 const sizes = new ResizeObserver(() => followsNewest && toNewest());
 for (const watched of [scroller, $("#thread")]) sizes.observe(watched);
 
 /** `edit` is given the text and files of a message that was not sent. */
 export function drawThread(chat, edit) {
-  const hadFocus = $("#ending").contains(document.activeElement);
+  const hadFocus = $("#ending").contains(document.activeElement), asked = $(".question input");
   $("#log").ariaBusy = chat.isRunning;  // A screen reader then reads an answer once, and not at each word.
   const withCards = new Set([...chat.view.pending, ...chat.view.questions].map((call) => call.id));
   const entries = chat.view.entries.filter((entry) => !withCards.has(entry.id));
@@ -35,6 +38,9 @@ export function drawThread(chat, edit) {
   redraw($("#ending"), endings, (ending) => ENDINGS[ending.kind](ending, chat, edit));
   for (const control of $("#ending").querySelectorAll("button")) control.ariaDisabled = chat.isRunning;
   if (hadFocus && document.activeElement === document.body) scroller.focus();
+  // What the user types next is most likely the answer to a new question, and not a new message.
+  const field = $(".question input"), isWriting = $("#prompt").value !== "";
+  if (field && field !== asked && !isWriting && document.activeElement.matches("#prompt, #scroller")) field.focus();
 }
 
 const ENTRIES = {
@@ -50,16 +56,19 @@ const ENTRIES = {
     return element("div.answer", text, sources?.length > 0 && element("p.note", `Sources: ${sources.join(", ")}`));
   },
 
+  answered: ({html, about, answer}) => element("div.answered",
+    prose(html), about && value(about), answer && element("div.user", value(answer))),
+
   output: (entry) => element("div.answer.card", value(entry.value)),
 
   reasoning: ({text}) => element("details.call", element("summary", "Reasoning"), element("div", value(text))),
 
-  call({title, outcome, progress, input, result}) {
-    const [words, tone] = OUTCOMES[outcome];
+  call({title, outcome, progress, input, result, is_inner: isInner}) {
+    const [words, tone] = OUTCOMES[outcome], kind = isInner ? "call.inner" : "call";
     const said = outcome === "running" && typeof progress === "string" ? progress : words;
     const line = [element("b", title), " ", element(`span.outcome.${tone}`, said)];
-    if (!input && !result) return element("p.call", line);
-    return element("details.call", element("summary", line),
+    if (!input && !result) return element(`p.${kind}`, line);
+    return element(`details.${kind}`, element("summary", line),
       element("div", input && value(input), result && [element("h3", "Result"), value(result)]));
   },
 };
