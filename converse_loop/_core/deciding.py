@@ -101,6 +101,8 @@ def hear_late_results(state: State, room: int) -> State:
         assert call.ending
         outcome, content, _ = call.ending
         parts = late_result(call.name, call.use_id, outcome, sealed(outcome, within(content, room)))
+        noted = call._replace(given=None, ending=Ending(outcome, []))
+        state = with_run(state, late=(*state.run.late, (len(messages), noted)))
         messages.append({"role": "user", "content": parts})
         if repeats.has_noted(state, call):
             state = repeats.note(state, call)

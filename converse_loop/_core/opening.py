@@ -324,7 +324,9 @@ def not_deferred(call_id: str) -> str:
 
 
 def has_result(call_id: str) -> StaleApproval:
-    return StaleApproval(f"The call {call_id[:64]!r} has another result already. This request ran nothing.")
+    return StaleApproval(
+        f"The call {call_id[:64]!r} has ended, or has another result already. This request ran nothing."
+    )
 
 
 # Regenerating.

@@ -220,18 +220,19 @@ def denial(reason: str) -> Ending:
 
 
 def what_stands(child: Child) -> str:
-    """What a parent's model must know of a child that has no answer. It is "" if the child has changed nothing."""
-    if not child.has_acted:
-        return ""
+    """What a parent's model must know of a child that has no answer: its side effects, and what it has waited for."""
     said = {"ok": "succeeded", "error": "failed", "unknown": "outcome unknown", "deferred": "under way"}
     steps = []
     for call in _all_calls(child):
         ending = call.ending if call.stage is Stage.ENDED else _ending_when_left(call, "")
-        if ending and ending.outcome in said and not (call.traits.read_only or call.traits.is_loop):
+        if ending and ending.outcome in said and (call.deferral or not (call.traits.read_only or call.traits.is_loop)):
             result = "".join(block.get("text", "") for block in ending.content) if ending.outcome == "ok" else ""
-            steps.append(f"{call.name} ({said[ending.outcome]}{result and ': '}{result[:200]})")
+            result = result if call.deferral else result[:200]  # Nobody will send a result from outside again.
+            steps.append(f"{call.name} ({said[ending.outcome]}{result and ': '}{result})")
     named = f": {', '.join(steps)}" if steps else ""
-    return f"Its earlier steps had side effects, which stand{named}. Check before asking again."
+    if child.has_acted:
+        return f"Its earlier steps had side effects, which stand{named}. Check before asking again."
+    return named and f"These of its steps stand{named}."
 
 
 def _all_calls(child: Child) -> Iterable[Call]:

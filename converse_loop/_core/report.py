@@ -28,7 +28,7 @@ def result_of(state: State, output: Any = None, completed: Callable[[State, int]
 
     def calls() -> list[EndedCall]:
         whole = completed(state, state.run.began_at) if completed else state
-        return list(map(as_ended, ended_calls(whole, state.run.began_at)))
+        return list(map(as_ended, (*_ended_late(whole), *ended_calls(whole, state.run.began_at))))
 
     return Result(
         text=answer_text(state),
@@ -78,6 +78,13 @@ def ended_calls(state: State, start: int) -> Iterator[Call]:
         yield from call.child.ended if call.child else ()
         if call.stage is Stage.ENDED:
             yield call._replace(child=None)
+
+
+def _ended_late(state: State) -> Iterator[Call]:
+    for position, call in state.run.late:
+        assert call.ending
+        _heading, *content = parts_of(with_files(state.messages[position]))
+        yield call._replace(ending=call.ending._replace(content=content))
 
 
 def _calls_at(state: State, position: int, noted: Mapping[int, Sequence[Call]]) -> Iterator[Call]:

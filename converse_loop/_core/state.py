@@ -50,6 +50,8 @@ class RunState(NamedTuple):
     withdrawn: tuple[Call, ...] = ()
     """The calls that it took out of the approvers' queue."""
     citations: tuple[Part, ...] = ()
+    late: tuple[tuple[int, Call], ...] = ()
+    """The calls whose late results it has heard, each after the position of the message that has its content."""
 
 
 class ClosedReply(NamedTuple):

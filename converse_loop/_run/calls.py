@@ -149,8 +149,8 @@ class Calls:
     def deliver(self, call: Call, ending: Ending, span: Span = NO_SPAN) -> Steps[None]:
         """Store a result that has been through `after_tool`."""
         content, was_cut = self._cut(call, ending.content)
-        if call.edited:
-            content = [*content, *(yield from self._hooks.after_tool(call, [{"text": _note_of_edit(call)}]))]
+        if call.edited and not call.given:  # A result from outside has its note already.
+            content = [*content, *(yield from self._hooks.after_tool(call, [note_of_edit(call)]))]
         content = sealed(ending.outcome, content, call.idempotency_key if call.traits.idempotent else None)
         span.set_content("tool.call.result", [block.get("text", "[media]") for block in content])
         yield from self._store(call, ending._replace(content=content), was_cut=was_cut)
@@ -176,10 +176,11 @@ class Calls:
         return cut, True
 
 
-def _note_of_edit(call: Call) -> str:
+def note_of_edit(call: Call) -> Part:
     """Only what the approver changed, since `before_tool` may have added what the model is not to see."""
     assert call.decision and call.decision.input is not None
     changed = {name: call.input.get(name) for name in call.edited if name in call.decision.input}
     removed = [name for name in call.edited if name in call.asked and name not in call.input]
     without = f", and without {', '.join(removed)}" if removed else ""
-    return f"\n[An approver changed the call. In place of what you gave, it ran with: {compact(changed)}{without}]"
+    how = f"{compact(changed)}{without}"
+    return {"text": f"\n[An approver changed the call. In place of what you gave, it ran with: {how}]"}

@@ -12,6 +12,7 @@ from .._messages.parts import parts_of
 from .._tools.results import content_of, failure_content, redacted
 from ..errors import OutcomeUnknown, SessionBusy, StaleApproval, UsageError
 from ..sessions._notes import Note, with_key
+from .calls import note_of_edit
 from .children import recovered
 from .keeper import Keeper
 from .mail import Mail
@@ -150,6 +151,7 @@ class Opener:
         )
         fingerprint = digest(is_error, content)
         is_unknown = isinstance(value, OutcomeUnknown) and not call.traits.read_only
+        content = [*content, note_of_edit(call)] if call.edited else content
         hooks = self._runner.hooks.of(call)
         content = block_on(hooks.after_tool(call, content)) if call.id else redacted(content, None)
         return GivenResult(Ending("unknown" if is_unknown else "error" if is_error else "ok", content), fingerprint)

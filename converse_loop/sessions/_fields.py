@@ -74,6 +74,7 @@ def _write_run(run: RunState) -> Json:
         "unknown": _write_whole(run.unknown),
         "withdrawn": _write_whole(run.withdrawn),
         "citations": run.citations,
+        "late": [[position, *_write_whole([call])] for position, call in run.late],
     }
 
 
@@ -100,6 +101,7 @@ def _read_run(run: Json) -> RunState:
         unknown=_read_whole(run["unknown"]),
         withdrawn=_read_whole(run["withdrawn"]),
         citations=tuple(run["citations"]),
+        late=tuple((position, read_call(_as_asked(call), call)) for position, call in run["late"]),
     )
 
 

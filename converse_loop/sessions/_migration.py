@@ -26,7 +26,7 @@ def current_head(head: Json) -> Json:
         return head
     run = head["run"]
     unknown = [_whole(call) for call in run["unknown"]]
-    added = {"stopped_at": 0.0, "empty_replies": 0, "withdrawn": [], "citations": [], "unknown": unknown}
+    added = {"stopped_at": 0.0, "empty_replies": 0, "withdrawn": [], "citations": [], "late": [], "unknown": unknown}
     return head | {
         "run": {"earlier_charges": [], **run, **added},
         "memory": _memory(head["memory"]),

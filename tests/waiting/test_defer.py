@@ -1,6 +1,6 @@
 import pytest
 
-from converse_loop import Defer, ToolContext, ToolError, run_tools, tool
+from converse_loop import Approve, Defer, ToolContext, ToolError, run_tools, tool
 from converse_loop.errors import OutcomeUnknown, StaleApproval, UsageError
 from converse_loop.events import ToolCall, ToolResult
 from converse_loop.testing import call
@@ -57,13 +57,15 @@ def test_a_prompt_does_not_end_the_wait_and_a_late_result_starts_a_run(store, in
     assert "under way" in said(results(meanwhile.messages[2])[0]).lower()
     late = ops.run(results={job.id: "12 GB"})
     assert (late.text, late.waiting, late.messages[-2]["content"][-1]) == ("It is done.", [], {"text": "12 GB"})
+    for ended in (late.calls, ops.loop.read("s").calls):
+        assert [(call.id, call.outcome, call.content) for call in ended] == [(job.id, "ok", [{"text": "12 GB"}])]
 
 
 def test_a_job_that_is_under_way_is_not_started_again(memory):
     ops = Ops(memory, BACKUP, BACKUP, "Under way.", BACKUP, "Done.")
     (job,) = ops.run("Go").waiting
     assert outcomes(ops.run("Well?")) == ["deferred", "refused"]
-    assert (outcomes(ops.run(results={job.id: "12 GB"})), ops.log) == (["repeated"], ["backup"])
+    assert (outcomes(ops.run(results={job.id: "12 GB"})), ops.log) == (["ok", "repeated"], ["backup"])
 
 
 @pytest.mark.parametrize("depth", [1, 2])
@@ -205,3 +207,29 @@ def test_the_courses_run_tools_says_that_a_call_is_under_way():
     parts = [{"toolUse": {"toolUseId": "use", "name": "later", "input": {}}}]
     (part,) = run_tools(parts, tools=[tool(raising(Defer()), name="later")])
     assert "Under way" in said(part["toolResult"])
+
+
+@pytest.mark.parametrize("is_late", [False, True])
+def test_the_model_is_told_once_of_an_edit_to_a_call_that_was_deferred(memory, is_late):
+    ops = Ops(memory, BACKUP, *["Under way."] * is_late, "Done.")
+    ops.loop = ops.loop.replace(tools=[tool(lambda db: raising(Defer())(), name="backup", approval=True)])
+    (job,) = ops.run(approvals={ops.run("Go").pending[0].id: Approve({"db": "logs"})}).waiting
+    if is_late:
+        ops.run("Well?")
+    assert (ops.run(results={job.id: "12 GB"}).done, ops.sent.count('ran with: {"db":"logs"}')) == (True, 1)
+
+
+def test_an_answer_outlives_the_child_that_asked_for_it(memory):
+    ops = Ops(memory, QUESTION, DROP)
+    ops.as_child(DELEGATE, "Fine.")
+    (question,) = ops.run("Go").waiting
+    assert ops.run(results={question.id: "The main one."}).pending
+    assert "ask (succeeded: The main one.)" in said(results(ops.run("Leave it").messages[2])[0])
+
+
+def test_without_a_session_a_childs_job_is_under_way_too():
+    ops = Ops(None, call("later"))
+    ops.loop = ops.loop.replace(tools=[tool(raising(Defer()), name="later")])
+    ops.as_child(DELEGATE)
+    paused = ops.loop.run("Go")
+    assert (len(paused.waiting), "later (under way)" in said(results(paused.messages[-1])[0])) == (1, True)
