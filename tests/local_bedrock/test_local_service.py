@@ -200,7 +200,7 @@ def test_the_prompt_cache():
     assert cached(long, *[short] * 20, POINT) == (2000, 40, 0)
     assert cached(long, POINT, system=[short]) == (0, 2002, 0)
     assert cached(long, POINT, model="us.anthropic.claude-sonnet-5") == (0, 2000, 0)
-    assert cached(long, POINT, model="us.anthropic.claude-haiku-5-5") == (0, 0, 2000)
+    assert cached(long, POINT, model="us.anthropic.claude-opus-4-7") == (0, 0, 2000)
 
 
 @pytest.mark.parametrize(("ttl", "seconds"), [("5m", 300), ("1h", 3600)])

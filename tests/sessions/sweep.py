@@ -99,7 +99,8 @@ loop = Loop(
     before_tool=before_tool,
     after_tool=after_tool,
 )
-loop.run("Import all that a run needs.")
+with SQLiteSessions(":memory:") as scratch:
+    loop.replace(sessions=scratch).run("Import all that a run needs.", session="first")
 (folder / "notes").unlink()
 boundaries = itertools.count()
 for point in itertools.count():

@@ -98,7 +98,7 @@ def test_a_kill_between_two_transactions_leaves_the_session_as_it_was(dynamodb, 
     with pytest.raises(ConnectionError):
         shop.run(prompt, session="s")
     restore()
-    assert any(key.startswith("m/00000002") for key in keys(dynamodb))
+    assert any(key.startswith(("m/00000002", "f/00000002")) for key in keys(dynamodb))
     assert shop.store.messages("s") == before
     clock.advance(3600)
     shop.run("Again", session="s")

@@ -340,7 +340,10 @@ def test_no_file_is_stored_again_even_when_the_whole_request_changes(model):
     assert requests_of(store) == wire.sent
 
 
-def test_the_record_takes_no_request_to_dynamodb(dynamodb):
+def test_the_record_takes_no_request_to_dynamodb(dynamodb, monkeypatch):
+    monkeypatch.setattr("converse_loop.sessions._turns.log._PAGE_BYTES", 500)  # So that a page fills soon.
+    monkeypatch.setattr("converse_loop.sessions._lease.LEASE_SECONDS", 3600)  # A slow run renews no lease,
+    monkeypatch.setattr("converse_loop._run.mail.LOOK_SECONDS", 3600)  # and looks for no stop.
     loop, counts = Wire().loop(DynamoDBSessions("sessions", client=dynamodb), system=RULES), set()
     loop.run("Hello", session="s")
     while not loop.sessions.read("s", "t/"):
