@@ -10,7 +10,7 @@ from .._messages.json import digest
 
 def is_test_event(record: Mapping[str, Any]) -> bool:
     """S3 sends one when a notification is set up: to a queue, to a topic, or through a topic to a queue."""
-    content = record.get("Sns") or object_in(record.get("body"))
+    content = record.get("Sns") or object_in(record.get("body")) or record
     if "Message" in content:
         content = object_in(content["Message"])
     return content.get("Event") == "s3:TestEvent"

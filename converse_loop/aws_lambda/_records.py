@@ -44,7 +44,8 @@ def is_from_aws(event: Mapping[str, Any]) -> bool:
     if "prompt" in event or "session" in event:
         return False
     records = event.get("Records")
-    return "detail-type" in event or (isinstance(records, list) and all(isinstance(each, dict) for each in records))
+    has_records = isinstance(records, list) and all(isinstance(each, dict) for each in records)
+    return has_records or "detail-type" in event or is_test_event(event)
 
 
 @dataclass(frozen=True)
@@ -204,7 +205,7 @@ def _has_begun(run: AllowedRun) -> bool:
 def _fifo_group(record: Record) -> str | None:
     """On a standard queue, a group id only names a tenant, and promises no order."""
     is_fifo = record.get("eventSourceARN", ".fifo").endswith(".fifo")
-    group: str | None = record.get("attributes", {}).get("MessageGroupId")
+    group: str | None = (record.get("attributes") or {}).get("MessageGroupId")
     return group if is_fifo else None
 
 

@@ -229,7 +229,7 @@ def test_on_a_standard_queue_a_bad_message_fails_alone_whatever_its_group_or_ses
 def test_s3s_test_event_is_skipped_by_every_route(memory, prompt_from):
     test = json.dumps({"Service": "Amazon S3", "Event": "s3:TestEvent"})
     handler = make_handler(Shop(memory).loop, prompt_from=prompt_from)
-    assert handler(records(sns("1", test)), Context()) == {"replies": [None]}
+    assert handler(records(sns("1", test)), Context()) == handler(json.loads(test), Context()) == {"replies": [None]}
     assert failures(handler(records(sqs(test), sqs(sns("1", test)["Sns"])), Context())) == []
 
 
