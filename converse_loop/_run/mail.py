@@ -26,11 +26,11 @@ class Mail:
     """The holder's side, for one run. Every method blocks."""
 
     def __init__(self, keeper: Keeper, notes: Notes) -> None:
-        self._keeper, self._notes = keeper, notes
+        self._keeper, self._notes, self._has_held = keeper, notes, False
 
     def open(self, now: float) -> list[Note]:
         """Apply the stops that were meant for an earlier run, and give the other notes."""
-        keeper, notes = self._keeper, self._notes.read()
+        keeper, notes, self._has_held = self._keeper, self._notes.read(), True
         earlier = [note for note in notes if note.request is None and note.at <= now]
         sent_at = _latest_stop(earlier, keeper.state)
         if sent_at and keeper.state.messages and (state := opening.stop(keeper.state, sent_at)):
@@ -59,7 +59,7 @@ class Mail:
         for note in notes:
             if note.request and note.request.results:
                 self._take_result(note.request)
-            elif note.request and self._is_new(note.request):
+            elif note.request and self._is_new(note.request, keeper.state):
                 # Each prompt that a decision held up gets a turn, since its own calls may need deciding.
                 if not before_asking or (note.is_behind_decision and is_prompt(keeper.state.messages[-1])):
                     before_asking = False
@@ -72,26 +72,31 @@ class Mail:
         return has_news
 
     def _take_result(self, request: RunRequest) -> None:
-        if self._is_new(request):
+        if self._is_new(request, self._keeper.state):
             self._keeper.records.keep_verdicts(request.verdicts, request.verdicts_key)
             self._keeper.state = opening.join(self._keeper.state, request, request.verdicts_key)
 
     def next_request(self) -> RunRequest | None:
-        """After the run has finished and let go: what came too late for it, and should begin a run now."""
-        state, notes = self._keeper.state, self._notes.read()
+        """After letting go of a session whose run has finished: what has come meanwhile, and should begin a run now.
+
+        A request that was a repeat, or was refused, must ask too, since senders leave their notes to any holder.
+        """
+        state = self._keeper.records.latest
+        if not (self._has_held and state and state.run.finished):
+            return None
+        notes = self._notes.read()
         self._notes.discard([note for note in notes if note.request is None and note.at <= state.run.stopped_at])
-        if _latest_stop(notes, state):
-            return RunRequest(now=time.time())  # Opening the session applies the stop.
+        if sent_at := _latest_stop(notes, state):
+            return RunRequest(now=max(time.time(), sent_at))  # Opening the session applies the stop.
         for note in notes:
             request = note.request
             if request and note.at > state.run.stopped_at and (request.results or not state.queue):
-                if self._is_new(request):
+                if self._is_new(request, state):
                     return request._replace(now=time.time())
                 self._notes.discard([note])
         return None
 
-    def _is_new(self, request: RunRequest) -> bool:
-        state = self._keeper.state
+    def _is_new(self, request: RunRequest, state: State) -> bool:
         past = self._keeper.records.past(state, request)
         try:
             return (

@@ -16,7 +16,7 @@ from .._core.state import State
 from .._messages.media import to_messages
 from .._messages.parts import log
 from .._result import Result, log_unknown
-from ..errors import LimitExceeded, SessionBusy
+from ..errors import LimitExceeded, SessionBusy, UsageError
 from ..events import Event
 from ..sessions._records import Records
 from . import mail
@@ -31,7 +31,19 @@ from .screening import screened_prompt
 from .setup import Setup, Surroundings
 from .threads import hand_off
 from .tracing import Span
-from .waiting import OPENED, Deadline, Listener, OutOfTime, Scheduler, Steps, Stopped, block_on, uninterrupted, watched
+from .waiting import (
+    OPENED,
+    Deadline,
+    Listener,
+    OutOfTime,
+    Scheduler,
+    Steps,
+    Stopped,
+    block_on,
+    relay,
+    uninterrupted,
+    watched,
+)
 
 
 class BatchRow(NamedTuple):
@@ -64,6 +76,7 @@ class Run:
         self._keeper = self._new_keeper()
         self._parent = Span.root(content=setup.trace_content, session=given.session)
         self._is_open = False
+        self._mail: Mail | None = None
         self._answers: Answers | None = None
         self._result: Result[Any] | None = None
 
@@ -96,30 +109,34 @@ class Run:
     def steps(self) -> Steps[None]:
         model = self._setup.routes[0].options.model
         with self._parent.child("invoke_agent", None, {"request.model": model}) as span:
-            box = yield from self._guarded(self._serve_caller(span))
+            try:
+                yield from self._guarded(self._serve_caller(span))
+            except UsageError:
+                yield from relay(self._serve_latecomers(span), self._to_listener_alone)
+                raise
             if span.is_recorded:
                 span.set_usage(self.result.usage, self.result.stop_reason)
-            yield from self._serve_latecomers(box, span)
+            yield from self._serve_latecomers(span)
 
-    def _serve_caller(self, span: Span) -> Steps[Mail | None]:
+    def _serve_caller(self, span: Span) -> Steps[None]:
         self._setup = yield from self._setup.current(self.scheduler)
         blocks = not isinstance(self._given.input, str | None) or self._setup.before_prompt is not None
         request = yield from self.scheduler.finish(self._request, blocks=blocks)
-        return (yield from self._serve(request, span, is_callers=True))
+        yield from self._serve(request, span, is_callers=True)
 
     def _request(self) -> RunRequest:
         request = self._given.for_core()
         return request._replace(prompt=screened_prompt(request.prompt, self._setup, self._around))
 
-    def _serve_latecomers(self, box: Mail | None, span: Span) -> Steps[None]:
+    def _serve_latecomers(self, span: Span) -> Steps[None]:
         """What was queued too late for the caller's run gets runs of its own. The caller keeps its own result."""
         try:
-            while (
-                box and self.scheduler.left() != 0 and (request := (yield from self.scheduler.finish(box.next_request)))
-            ):
+            while self._mail and self.scheduler.left() != 0:
+                if not (request := (yield from self.scheduler.finish(self._mail.next_request))):
+                    return
                 self._keeper = self._new_keeper()
                 try:
-                    box = yield from self._guarded(self._serve(request, span, is_callers=False))
+                    yield from self._guarded(self._serve(request, span, is_callers=False))
                 finally:  # Its sender has gone.
                     log_unknown(result_of(self._keeper.state), self._given.session)
         except SessionBusy:  # The run that has taken the session hears it.
@@ -127,9 +144,15 @@ class Run:
         except Exception as error:
             log.error("A queued request failed with %s. Resume the session %r.", code_of(error), self._given.session)
 
-    def _guarded(self, steps: Steps[Mail | None]) -> Steps[Mail | None]:
+    def _to_listener_alone(self, event: Event) -> list[Event]:
+        """The consumer of a stream that was refused must hear of that before any event."""
+        if self.listener:
+            self.listener(event)
+        return []
+
+    def _guarded(self, steps: Steps[None]) -> Steps[None]:
         try:
-            return (yield from steps)
+            yield from steps
         except GeneratorExit:  # The garbage collector may be closing a dropped run, with any lock held.
             hand_off(partial(self._abort, None))
             raise
@@ -142,10 +165,9 @@ class Run:
                 error.__dict__["result"] = self.result
             raise
 
-    def _serve(self, request: RunRequest, span: Span, *, is_callers: bool) -> Steps[Mail | None]:
-        """This gives the session's mail, if its run has finished and more may have come for it."""
+    def _serve(self, request: RunRequest, span: Span, *, is_callers: bool) -> Steps[None]:
         keeper, scheduler, is_stored = self._keeper, self.scheduler, self._keeper.records.is_stored
-        box = Mail(keeper, keeper.records.notes) if is_stored and not self._row else None
+        box = self._mail = Mail(keeper, keeper.records.notes) if is_stored and not self._row else None
         around = self._around._replace(check_for_stop=box.check_for_stop) if box else self._around
         runner = Runner(self._setup, around, keeper, span)
         self._answers = runner.answers
@@ -166,10 +188,8 @@ class Run:
             keeper.state = transitions.interrupt(keeper.state, "deadline", resumable=is_stored)
         except Stopped as stop:
             keeper.state = opening.stop(keeper.state, stop.sent_at) or keeper.state
-        is_current = self._is_open or keeper.records.is_latest(keeper.state)
         yield from scheduler.finish(partial(self._close, runner.answers, is_callers), blocks=is_stored)
         yield from keeper.report()
-        return box if is_current and keeper.state.run.finished else None
 
     def _open_session(self, opener: Opener, request: RunRequest, *, is_callers: bool) -> None:
         results = (self._given.results or {}) if is_callers else {}

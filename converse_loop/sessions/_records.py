@@ -79,7 +79,7 @@ class Records:
     def load(self) -> State | None:
         """The state, with as much of its history as the next request needs."""
         if self._store is None:
-            return self._saved.state if self._saved else None
+            return self.latest
         return self._open(self._record(STATE))
 
     def _open(self, record: bytes | None, *, whole: bool = False) -> State | None:
@@ -95,9 +95,10 @@ class Records:
         self.keep_verdicts({call_id: made for call_id, made in decided if not self._record(f"d/{call_id}")}, None)
         return state
 
-    def is_latest(self, state: State) -> bool:
-        """Whether this is the state that was last loaded or saved, and not an earlier run's."""
-        return self._saved is not None and self._saved.state.run is state.run
+    @property
+    def latest(self) -> State | None:
+        """The state that was last loaded or saved."""
+        return self._saved.state if self._saved else None
 
     def metadata(self) -> Mapping[str, Any] | None:
         """What the session's runs were last given as `metadata`, or None if there is no such session."""

@@ -1,3 +1,5 @@
+from contextlib import suppress
+
 import pytest
 
 from converse_loop import Approve, Defer, ToolContext, ToolError, run_tools, tool
@@ -233,3 +235,22 @@ def test_without_a_session_a_childs_job_is_under_way_too():
     ops.as_child(DELEGATE)
     paused = ops.loop.run("Go")
     assert (len(paused.waiting), "later (under way)" in said(results(paused.messages[-1])[0])) == (1, True)
+
+
+@pytest.mark.parametrize("sent_again", ["Main.", "Another."], ids=["a repeat", "a refused request"])
+def test_a_result_is_heard_though_the_session_was_held_by_a_request_that_ran_nothing(store, monkeypatch, sent_again):
+    ops, read, early = Ops(store, [BACKUP, QUESTION], "Under way.", "Done."), store.read, []
+    job, question = ops.run("Go").waiting
+    ops.run(results={question.id: "Main."})
+    ops.run("Well?")
+
+    def read_as_the_job_reports(session, prefix):
+        if prefix.startswith("d/"):
+            monkeypatch.setattr(store, "read", read)
+            early.append(ops.run(results={job.id: "12 GB"}).stop_reason)
+        return read(session, prefix)
+
+    monkeypatch.setattr(store, "read", read_as_the_job_reports)
+    with suppress(StaleApproval):
+        assert ops.run(results={question.id: sent_again}).stop_reason == "waiting"
+    assert (early, ops.loop.read("s").text) == (["queued"], "Done.")
