@@ -49,7 +49,7 @@ class Episode:
     def __init__(self, world, services):
         self.world, self.services, self.dice = world, services, world.dice("client")
         self.process, self.other = Process(world, services), Process(world, services)
-        self.was_disturbed = False
+        self.was_disturbed = self.has_short_lease = False
 
     def attempt(self, work, interruption=None):
         """What `work` gives for the process, or None if it failed in a way that a client must expect."""
@@ -83,6 +83,7 @@ class Episode:
     def meanwhile(self, work):
         """Do this from another process, while the first stands still."""
         replies = []
+        self.was_disturbed |= self.has_short_lease  # It may run out, and then the other process takes over.
         thread = threading.Thread(target=lambda: replies.append(self.expecting_failure(work, self.other)), daemon=True)
         thread.start()
         thread.join(_PATIENCE)
@@ -203,6 +204,7 @@ class Conversation(Episode):
         )
         if "prompt" in fields or "regenerate" in fields:
             self.stopped_after = None
+        self.has_short_lease = sender.timeout is not None
         interruption = self.breakdown() or self.visitor(fields, way, sender)
         reply = self.attempt(lambda process: way(process, fields, sender), interruption)
         self.take_in(fields, reply)
