@@ -88,6 +88,12 @@ def test_the_timeline_has_calls_outcomes_deciders_errors_misses_and_dollars(stor
     assert total.endswith(f"${sum(turn.cost for turn in loop.turns('s')):.4f}]")
 
 
+def test_a_call_through_the_search_is_shown_as_the_real_tools(store, show):
+    client = LocalBedrock([call("use_tool", {"name": "look", "input": {}}), "Done."]).client()
+    Loop(tools=[look], tool_budget=0, client=client, sessions=store).run("Go", session="s")
+    assert outline(show())[2:4] == ["call ID: look {}", "  outcome: ok"]
+
+
 def test_text_can_neither_control_the_terminal_nor_pass_for_the_timeline(store, show):
     Loop(client=LocalBedrock(["x" * 900]).client(), sessions=store).run("\x1b[2J\nassistant: Forged\rtoo", session="s")
     assert outline(show())[:3] == ["user: \\x1b[2J", "  | assistant: Forged", "  | too"]

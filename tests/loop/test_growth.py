@@ -59,6 +59,8 @@ class Conversation:
         thought = [reasoning("Hm.")] if self.model in (CLAUDE, CLAUDE_4_5) else []
         calls = [call("read", size=choose([0, 50, 5000])), call("read", size="many"), call("missing")]
         calls += [call("recall", query="r"), call("pay", amount=self.random.randrange(1000))]
+        if self.options.get("tool_budget") == 0:
+            calls += [call("find_tools", query="read"), call("use_tool", {"name": "read", "input": {"size": 5000}})]
         if self.random.random() < 0.5:
             return [*thought, *self.random.sample(calls, choose([1, 1, 2]))]
         return reply(*thought, "Done.", stop_reason=choose(["end_turn", "end_turn", "stop_sequence"]))
@@ -104,7 +106,7 @@ def no_waiting(monkeypatch):
 @pytest.mark.parametrize("model", [CLAUDE, CLAUDE_4_5, NOVA, LLAMA])
 @pytest.mark.parametrize("seed", range(3))
 def test_prompts_cut_results_errors_approvals_and_retries_never_break_the_prefix(seed, model):
-    talk = Conversation(seed, model)
+    talk = Conversation(seed, model, tool_budget=None if seed else 0)
     for move in talk.random.sample(ORDINARY * 3, 14):
         talk.go_on(move)
     assert talk.breaks() == [] and talk.bedrock.refusals == []
