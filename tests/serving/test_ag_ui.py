@@ -290,6 +290,27 @@ def test_regenerating_gives_a_new_answer_each_time(chat):
         assert len(shop.bedrock.requests[-1]["messages"]) == 3
 
 
+def test_forwarded_props_ask_for_another_answer_or_name_the_owner_for_an_approver(start, real_client, memory):
+    shop = Shop(memory, approval=True)
+    server = start(shop.loop, can_approve=is_staff)
+    run = real_client(server)
+    run("A slogan")
+    shop.bedrock.script("Second.")
+    assert transcript(run(forwardedProps={"regenerate": True})) == [("user", "A slogan"), ("assistant", "Second.")]
+
+    resume = answering(run("Refund it"), status="resolved", payload={"approved": True})
+    events = server.events(request(resume=resume, forwardedProps={"owner": "customer-1"}), path="/ag-ui", **STAFF)
+    assert (events[-1]["result"]["text"], "slogan" in str(events)) == ("Refunded A1.", False)
+
+
+def test_the_first_message_is_replaced_only_under_its_own_id(chat):
+    shop, run, messages = chat("2 pears")
+    run(messages=[said(messages[0]["id"], "5 plums")])
+    assert read_by_model(shop) == ["5 plums"]
+    shown = [text for role, text in transcript(run(messages=[said("edit", "A fig")])) if role == "user"]
+    assert read_by_model(shop) == shown == ["5 plums", "A fig"]
+
+
 def test_regenerating_repeats_no_side_effect_and_does_not_hide_it(chat):
     shop, run, messages = chat("Refund it")
     shop.bedrock.script("In other words.")

@@ -32,6 +32,10 @@ def label_of(message: ui.UserMessage, run_id: str) -> dict[str, Any]:
     return {"id": message.id, "content": fingerprint(message), "run": run_id}
 
 
+def forwarded(given: ui.RunAgentInput) -> dict[str, Any]:
+    return given.forwarded_props if isinstance(given.forwarded_props, dict) else {}
+
+
 def reconcile(given: ui.RunAgentInput, stored: Transcript) -> Reconciled:
     users = [message for message in given.messages if isinstance(message, ui.UserMessage)]
     prompts = [message for message in stored.messages if isinstance(message, ShownPrompt)]
@@ -61,15 +65,17 @@ def reconcile(given: ui.RunAgentInput, stored: Transcript) -> Reconciled:
     if not new or cut == len(prompts) or prompts[cut].position < stored.fixed_to:
         cut = len(prompts)
 
-    regenerate = is_last and stored.reply["stop_reason"] not in _UNFINISHED
+    says_so = forwarded(given).get("regenerate") is True and not new
+    regenerate = says_so or (is_last and stored.reply["stop_reason"] not in _UNFINISHED)
     end = prompts[cut].position if cut < len(prompts) else None
-    if regenerate:
+    if regenerate and prompts:
         end = max(prompts[-1].position + 1, stored.fixed_to)
     shown = _as_messages(prompts[:cut], known, users, new)
     has_prompts = [each.id for each in (*shown.values(), *new)] == [user.id for user in users]
-    has_unheard_answers = len(new) > len(users) - unanswered  # As when the user goes back to a branch that was left.
-    hides_effect = regenerate and stored.fixed_to > prompts[-1].position + 1
-    if given.messages and has_prompts and not (has_unheard_answers or hides_effect):
+    # The client may show answers that the session has dropped, or have dropped a side effect that stands.
+    has_dropped_answers = max(len(new), regenerate) > len(users) - unanswered
+    hides_effect = regenerate and prompts and stored.fixed_to > prompts[-1].position + 1
+    if given.messages and has_prompts and not (has_dropped_answers or hides_effect):
         return Reconciled(new, len(prompts) - cut, regenerate)
     standing = [message for message in stored.messages if end is None or message.position < end]
     true_list = [*from_history(standing, shown), *map(to_send_back, new)]

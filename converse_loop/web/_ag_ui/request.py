@@ -21,7 +21,7 @@ from .._transcript import CONTEXT, ShownPrompt, Transcript, own_transcript
 from .events import QUESTION, AgUiEvents
 from .front_end_tools import with_front_end_tools
 from .messages import fields_of, text_in
-from .reconcile import Reconciled, label_of, reconcile
+from .reconcile import Reconciled, forwarded, label_of, reconcile
 
 _MAX_NEW_MESSAGES = 20
 _NOTHING_YET = Transcript([], {"text": "", "stop_reason": "", "done": True, "pending": [], "waiting": []})
@@ -44,8 +44,7 @@ class AgUi:
                 raise Refusal(501, "This service keeps no sessions, so it answers only a conversation's first message.")
             return self._prompted(caller, given, {}, Reconciled([said[0]]), _NOTHING_YET)
 
-        props = given.forwarded_props if isinstance(given.forwarded_props, dict) else {}
-        body: dict[str, Any] = {"session": given.thread_id, "owner": props.get("owner", caller.id)}
+        body: dict[str, Any] = {"session": given.thread_id, "owner": forwarded(given).get("owner", caller.id)}
         is_owner = body["owner"] == caller.id
         stored = (is_owner and own_transcript(self.service, caller, given.thread_id)) or _NOTHING_YET
         found = reconcile(given, stored)
@@ -54,11 +53,11 @@ class AgUi:
             self._store_results(caller, body | answers)
             stored = own_transcript(self.service, caller, given.thread_id) or _NOTHING_YET
             found, answers = reconcile(given, stored), {}
-        only_shows = is_owner and not (given.messages or answers or props.get("regenerate") is True)
+        only_shows = is_owner and not (given.messages or answers or found.regenerate)
         events.begin_from(stored, found.true_list if is_owner else None, only_shows=only_shows)
         if only_shows:
             return HttpResponse(200, stored.reply)
-        if found.regenerate or props.get("regenerate") is True:
+        if found.regenerate:
             body |= {"regenerate": True, "request_id": digest(given.run_id)}
         elif found.new and is_owner:
             return self._prompted(caller, given, body, found, stored)

@@ -4,7 +4,7 @@ import socket
 import threading
 import time
 
-from selenium.common import exceptions
+from selenium.common.exceptions import WebDriverException
 from selenium.webdriver.common.by import By
 from selenium.webdriver.common.keys import Keys
 
@@ -16,14 +16,13 @@ from tests.helpers import results, said
 from ..support import Server
 
 PATIENCE = 60
-NOT_YET = (
-    exceptions.NoSuchElementException,
-    exceptions.StaleElementReferenceException,
-    exceptions.ElementClickInterceptedException,
-    exceptions.ElementNotInteractableException,
-)
-FAST_CLOCK = "const later = setTimeout; window.setTimeout = (act, ms) => later(act, ms / 8);"
-"""The page waits for seconds between its polls."""
+# The page's clock runs faster, since it waits for seconds between its polls, and its requests are counted.
+IN_EACH_PAGE = """{
+  const later = setTimeout, request = fetch;
+  window.setTimeout = (act, ms) => later(act, ms / 8);
+  window.unanswered = 0;
+  window.fetch = (...given) => (unanswered++, request(...given).finally(() => unanswered--));
+}"""
 VISIBLE = "return [...document.querySelectorAll(arguments[0])].filter(e => e.checkVisibility())"
 
 
@@ -107,7 +106,7 @@ class Tab:
     def __init__(self, browser, url, name=None):
         browser.switch_to.new_window("tab")
         self._browser, self._handle = browser, browser.current_window_handle
-        browser.execute_cdp_cmd("Page.addScriptToEvaluateOnNewDocument", {"source": FAST_CLOCK})
+        browser.execute_cdp_cmd("Page.addScriptToEvaluateOnNewDocument", {"source": IN_EACH_PAGE})
         Tab._in_front = self
         browser.get(url)
         if name:
@@ -126,14 +125,14 @@ class Tab:
 
     def until(self, condition):
         """The condition's first true value. A failure says what the page showed."""
-        give_up = time.monotonic() + PATIENCE
+        give_up, failure = time.monotonic() + PATIENCE, None
         while True:
             try:
                 if found := condition():
                     return found
-            except NOT_YET:
-                pass
-            assert time.monotonic() < give_up, self.run("return document.body.innerText")
+            except WebDriverException as error:  # An element is covered or has been redrawn, or the page is loading.
+                failure = error.msg
+            assert time.monotonic() < give_up, (self.run("return document.body.innerText"), failure)
             time.sleep(0.05)
 
     def find(self, selector):
@@ -166,7 +165,8 @@ class Tab:
         box.send_keys(Keys.ENTER)
 
     def wait_until_answered(self):
-        self.until(lambda: self.button("Regenerate"))
+        """And until the list of chats has been read, so that a sign-in which expires now meets no request."""
+        self.until(lambda: self.button("Regenerate") and self.run("return unanswered") == 0)
 
     def open_queue(self, rows):
         self.press("Approvals")

@@ -48,8 +48,7 @@ function chart(turns, {title, of, words}) {
   });
   return element("figure",
     element("figcaption", element("span", title), element("span.note", `up to ${words(most)}`)),
-    element("div.bars", {role: "img", ariaLabel: `${title}. Each figure is listed below.`}, bars),
-    element("p.axis.note", {ariaHidden: true}, element("span", "Turn 1"), bars.length > 1 && element("span", `Turn ${bars.length}`)));
+    element("div.bars", {role: "img", ariaLabel: `${title}. Each figure is listed below.`}, bars));
 }
 
 function oneTurn(turn, at) {
