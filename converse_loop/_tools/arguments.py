@@ -24,7 +24,19 @@ def decoded(value: Any, schema: Schema, other_names: OtherNames) -> Any:
         known = {name for branch in branches for name in branch.get("properties", ())}
         real_names = {other: real for other, real in other_names if real in known and other not in known}
         value = {real_names.get(key, key): item for key, item in value.items()}
+        value = {key: item for key, item in value.items() if not (item is None and _null_is_absence(branches, key))}
     return _map_items(value, branches, lambda item, its_schema: decoded(item, its_schema, other_names))
+
+
+def _null_is_absence(branches: list[Schema], name: str) -> bool:
+    """Many real schemas give null as the default of a property that can't be null, and models send what they see."""
+    schemas = [branch["properties"][name] for branch in branches if name in branch.get("properties", ())]
+    kinds = {kind for schema in schemas for branch in _branches(schema) for kind in types_of(branch)}
+    return bool(schemas) and not kinds & {"null", "any"} and all(map(_defaults_to_null, schemas))
+
+
+def _defaults_to_null(schema: Schema) -> bool:
+    return any("default" in branch and branch["default"] is None for branch in (schema, *_branches(schema)))
 
 
 def coerced(value: Any, schema: Schema, *, formats: bool = True) -> Any:

@@ -169,3 +169,19 @@ def test_a_schema_dict_that_is_changed_in_place_is_read_again():
     spec["input_schema"]["properties"]["a"]["maximum"] = 4
     with pytest.raises(ValueError, match="maximum"):
         run_tool("take", {"a": 5}, tools=[spec])
+
+
+@pytest.mark.parametrize(
+    ("date", "answer"),
+    [
+        ({"type": "string", "default": None}, '{"when":{}}'),
+        ({"type": ["string", "null"], "default": None}, '{"date":null,"when":{"date":null}}'),
+        ({"type": "string", "default": "today"}, "Invalid arguments"),
+        ({"type": "string"}, "Invalid arguments"),
+    ],
+)
+def test_a_null_that_is_only_the_stated_default_counts_as_left_out(date, answer):
+    TOOLS["find"] = lambda **given: given
+    when = {"type": "object", "properties": {"date": date}}
+    spec = {"name": "find", "inputSchema": {"json": {"type": "object", "properties": {"date": date, "when": when}}}}
+    assert answer_in(run([spec], "find", {"date": None, "when": {"date": None}})).startswith(answer)
