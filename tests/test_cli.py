@@ -77,6 +77,7 @@ def test_stdout_holds_the_answer_alone(local_bedrock):
     assert [entry["toolSpec"]["name"] for entry in first["toolConfig"]["tools"] if "toolSpec" in entry] == [
         "weather",
         "pay",
+        "recall",
     ]
 
 

@@ -30,7 +30,7 @@ def present(monkeypatch, tmp_path):
         return bedrock
 
     monkeypatch.setattr(_server._Server, "get_request", accept_tls)
-    monkeypatch.setattr(_server._Handler, "_wait", lambda _, seconds: bool(time.sleep(seconds)))
+    monkeypatch.setattr(_server._BedrockHandler, "_wait", lambda _, seconds: bool(time.sleep(seconds)))
     with bedrock.serve() as url:
         monkeypatch.setenv("AWS_ENDPOINT_URL_BEDROCK_RUNTIME", url.replace("http:", "https:"))
         monkeypatch.setenv("AWS_CA_BUNDLE", str(tmp_path / "bundle.pem"))

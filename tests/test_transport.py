@@ -89,7 +89,7 @@ def test_any_text_and_input_is_encoded_as_botocore_would(local_bedrock, sent):
     check()
 
 
-@pytest.mark.parametrize("part", [{"imag": {}}, {"image": {"format": "png"}}, {"cachePoint": {"type": 1}}])
+@pytest.mark.parametrize("part", [{"imag": {}}, {"image": {"format": "png"}}, {"guardContent": {"text": 1}}])
 def test_botocores_validation_still_applies(local_bedrock, part):
     with pytest.raises(ParamValidationError):
         chat([user("Hi", part)])
@@ -136,12 +136,13 @@ def test_a_damaged_frame_is_never_believed(position):
         drive("stream", Loop(client=LocalBedrock([raw(bytes(data))]).client(), max_retry_wait=0), "Hi")
 
 
-def test_making_a_client_leaves_the_collector_as_it_was(local_bedrock):
-    bedrock_client("us-west-1")
-    assert not gc.isenabled()
-    gc.enable()
-    bedrock_client("us-west-2")
-    assert gc.isenabled()
+@pytest.mark.parametrize("is_on", [True, False])
+def test_making_the_first_client_leaves_the_collector_as_it_was(local_bedrock, monkeypatch, request, is_on):
+    monkeypatch.setattr("converse_loop._aws.clients._has_loaded", False)
+    request.addfinalizer(gc.enable)
+    (gc.enable if is_on else gc.disable)()
+    bedrock_client("us-west-1" if is_on else "us-west-2")
+    assert gc.isenabled() == is_on
 
 
 @pytest.mark.parametrize("own", [True, False])

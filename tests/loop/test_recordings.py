@@ -86,7 +86,7 @@ def read_whole(model, client, response):
 
 def read_stream(model, client, response):
     parsed, events = list(response["stream"]), []
-    with Loop(model, client=client).stream("Hi") as stream:
+    with Loop(model, client=client, max_tokens=1000).stream("Hi") as stream:
         while not of_type(events[-1:], TurnEnd):
             events.append(next(stream))
     parts, expected = stream.result.messages[1]["content"], with_thinking_apart(streamed_facts(parsed))
