@@ -100,6 +100,19 @@ def test_a_decision_outlasts_a_restart_of_the_server_and_runs_once(site, visit):
     assert site.refunds == ["A1"]
 
 
+def test_a_decision_that_did_not_leave_a_chat_says_so_only_until_the_server_is_back(site, visit):
+    staff = visit("staff")
+    staff.say("Refund A1")
+    staff.until(lambda: staff.button("Approve", ".approval"))
+    site.stop()
+    staff.press("Approve", ".approval")
+    staff.see("The server cannot be reached.")
+    staff.until(lambda: staff.button("Approve", ".approval"))
+    site.start()
+    staff.until(lambda: not staff.texts(".problem, #offline"))
+    assert (len(staff.texts(".approval")), site.refunds) == (1, [])
+
+
 def test_two_requests_of_one_reply_each_get_their_outcome(site, visit):
     site.asks("ann", "Refund A1 BAD")
     staff = visit("staff").open_queue(2)

@@ -137,7 +137,7 @@ export class Chat extends EventTarget {
       if (this.isLoading && found.status) this.problem = `This chat cannot be shown. ${inSentence(found)}`;
     } else {
       const isDifferent = found.stop_reason !== this.view.stop_reason;
-      if (this.isLoading || (isDifferent && this.#isStale)) this.problem = "";
+      if (this.#isStale) this.problem = "";  // Whatever kept this chat from being read is over.
       this.view = found;
       this.isLoading = this.#isStale = false;
       this.isStopping &&= this.isBusy;

@@ -29,7 +29,7 @@ function overview(turns) {
   const sum = (name) => turns.reduce((total, turn) => total + (turn[name] ?? 0), 0);
   const isPriced = turns.every((turn) => turn.cost !== null || turn.error);
   const cost = {title: "Cost by turn", of: (turn) => turn.cost ?? 0, words: dollars};
-  const tokens = {title: "Tokens by turn (no price is known)", of: (turn) => turn.input + turn.output, words: count};
+  const tokens = {title: "Tokens by turn", of: (turn) => turn.input + turn.output, words: count};
   return element("section",
     pairs("dl.totals", [
       ["Cost", dollars(isPriced ? sum("cost") : null)],
@@ -53,7 +53,7 @@ function chart(turns, {title, of, words}) {
 
 function oneTurn(turn, at) {
   return element("section.turn",
-    element("h2", element("span", `Turn ${at + 1}`), element("span", dollars(turn.cost))),
+    element("h2", element("span", `Turn ${at + 1}`), turn.cost !== null && element("span", dollars(turn.cost))),
     element("p.note", [turn.purpose, turn.model].filter(Boolean).join(" · ")),
     pairs("dl.facts", [
       ["Time", seconds(turn.seconds)],
