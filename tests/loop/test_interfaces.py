@@ -9,7 +9,7 @@ import weakref
 import pytest
 
 from converse_loop import LimitExceeded, Loop, ToolError, image, tool
-from converse_loop.events import ToolResult, TurnEnd
+from converse_loop.events import Spent, ToolResult, TurnEnd
 from converse_loop.testing import call, cut, drop, error, reasoning, reply
 from tests.helpers import INTERFACES, drive, results, said
 
@@ -71,7 +71,9 @@ def test_all_four_interfaces_give_identical_histories_and_requests(local_bedrock
             result = limit.result
         assert [result.stop_reason, roles(result.messages), "".join(effects)] == expected
         turns = of_type(events, TurnEnd), sorted(str(event.content) for event in of_type(events, ToolResult))
-        seen.append((result.messages, result.text, result.output, result.usage, turns, list(local_bedrock.requests)))
+        broken = of_type(events, Spent)  # Only a stream can break off after some of its reply, which is billed.
+        usage = {name: count - sum(each.usage[name] for each in broken) for name, count in result.usage.items()}
+        seen.append((result.messages, result.text, result.output, usage, turns, list(local_bedrock.requests)))
     assert seen == [seen[0]] * 8
     assert local_bedrock.refusals == []
 
