@@ -80,7 +80,8 @@ class Children:
 
     def _open(self, call: Call, prompt: str) -> Keeper:
         setup, records = self._setup.children[call.name], self._keeper.records.child(call.id)
-        stored = records.load() if call.child else None
+        if stored := records.load() if call.child else None:
+            stored = recovered(stored, records)  # As its parent saw it, or a decision could find no call to go to.
         messages = [] if stored else screened_prompt(to_messages([{"text": prompt}]), setup, self._around)
         child = self._keeper.for_child(
             children.open_child(self._keeper.state, call, stored, messages, setup.rules), records
