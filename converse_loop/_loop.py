@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack, overload
 
 from ._core.children import UNANSWERED
@@ -13,7 +13,7 @@ from ._options import LoopOptions, ReplaceOptions, RunOptions
 from ._result import Result
 from ._run.arguments import RunArguments, check_name, check_owner
 from ._run.run import BatchRow, Run, read_result, stop_session
-from ._run.setup import CHILD, Approver, Setup
+from ._run.setup import CHILD, Setup
 from ._run.waiting import block_on
 from ._streams import AsyncStream, Stream
 from ._tools.context import ToolContext
@@ -156,14 +156,11 @@ def start(
     *,
     stream: bool = False,
     row: BatchRow | None = None,
-    must_exist: bool = False,
-    by_user: bool = False,
-    approver: Approver | None = None,
-    labels: Sequence[Mapping[str, Any]] = (),
+    **from_a_way_in: Any,
 ) -> Run:
-    """A run that has not begun."""
+    """A run that has not begun. `RunArguments` has the fields that only the ways in give."""
     check_names(options, RunOptions.__annotations__)
-    given = RunArguments(input, must_exist=must_exist, by_user=by_user, approver=approver, labels=labels, **options)
+    given = RunArguments(input, **from_a_way_in, **options)
     if (given.session or given.request_id) and loop.sessions is None:
         raise UsageError(_NEEDS_STORE)
     if given.request_id and not given.session:

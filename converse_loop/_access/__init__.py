@@ -1,6 +1,7 @@
 """All that the ways in know of a loop's insides: how to start a run, a session's summary, and a loop's traits."""
 
 from .._bedrock.recovery.failures import Fault, advise, fault_of
+from .._core.opening import OwnContext
 from .._loop import complete, start
 from .._run.history import StoredCall, StoredHistory
 from .._run.model import ModelTurn
@@ -24,6 +25,7 @@ __all__ = [
     "FirstCalls",
     "LoopTraits",
     "ModelTurn",
+    "OwnContext",
     "Run",
     "RunSummary",
     "SessionSummary",

@@ -22,7 +22,7 @@ class LoopTraits(NamedTuple):
     """The tool through which the model may give a typed answer."""
     screens_prompts: bool
     """Whether a hook must see a prompt before it is stored."""
-    reads_row: bool
+    reads_context: bool
     """Whether a tool, a hook or an approval predicate is given `ctx`, and so can read a batch's row."""
 
 
@@ -36,7 +36,7 @@ def traits(loop: Loop[Any]) -> LoopTraits:
         has_output=setup.output is not None,
         answer_tool=None if setup.output is None else ANSWER_TOOL,
         screens_prompts=setup.before_prompt is not None,
-        reads_row=bool(setup.before_prompt or setup.after_reply)
+        reads_context=bool(setup.before_prompt or setup.after_reply)
         or any(
             setup.before_tool
             or setup.after_tool

@@ -33,6 +33,12 @@ class GivenResult(NamedTuple):
     """Of what was sent, by which a repeat of it is known."""
 
 
+class OwnContext(NamedTuple):
+    """JSON that stays with a prompt if it is queued. Such a prompt joins no other run, whose tools would not get it."""
+
+    value: Any
+
+
 class RunRequest(NamedTuple):
     prompt: list[Message] = NO_MESSAGES
     decisions: Mapping[str, Decision] = {}
@@ -53,6 +59,7 @@ class RunRequest(NamedTuple):
     """Whether its results come from a user, who may only answer questions."""
     labels: Sequence[Mapping[str, Any]] = ()
     """JSON to store beside each message of its prompt, by which a way in knows the message again."""
+    own_context: OwnContext | None = None
 
     @property
     def verdicts(self) -> dict[str, str]:

@@ -39,6 +39,7 @@ class RunArguments:
     by_user: bool = False
     approver: Approver | None = None
     labels: Sequence[Mapping[str, Any]] = ()
+    own_context: opening.OwnContext | None = None
 
     def __post_init__(self) -> None:
         for name, value in (("session", self.session), ("request_id", self.request_id)):
@@ -109,6 +110,7 @@ class RunArguments:
             must_exist=self.must_exist,
             by_user=self.by_user,
             labels=self.labels,
+            own_context=self.own_context,
         )
 
 

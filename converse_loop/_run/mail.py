@@ -61,7 +61,8 @@ class Mail:
                 self._take_result(note.request)
             elif note.request and self._is_new(note.request, keeper.state):
                 # Each prompt that a decision held up gets a turn, since its own calls may need deciding.
-                if not before_asking or (note.is_behind_decision and is_prompt(keeper.state.messages[-1])):
+                needs_a_turn = note.is_behind_decision and is_prompt(keeper.state.messages[-1])
+                if not before_asking or needs_a_turn or note.request.own_context:
                     before_asking = False
                     continue
                 keeper.state = opening.hear(keeper.state, note.request)

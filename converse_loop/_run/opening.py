@@ -82,7 +82,8 @@ class Opener:
         for note in notes:
             if note.request is None or note.request.key == request.key:
                 break
-            if note.request.prompt and not self._records.past(self._keeper.state, note.request).same_request:
+            can_join = note.request.prompt and not (note.request.own_context or request.own_context)
+            if can_join and not self._records.past(self._keeper.state, note.request).same_request:
                 ahead.append(note.request)
         return ahead
 

@@ -169,6 +169,8 @@ class Run:
         keeper, scheduler, is_stored = self._keeper, self.scheduler, self._keeper.records.is_stored
         box = self._mail = Mail(keeper, keeper.records.notes) if is_stored and not self._row else None
         around = self._around._replace(check_for_stop=box.check_for_stop) if box else self._around
+        if request.is_queued and request.own_context:
+            around = around._replace(context=request.own_context.value)
         runner = Runner(self._setup, around, keeper, span)
         self._answers = runner.answers
         runner.given_turn = self._row.first_turn if self._row else None

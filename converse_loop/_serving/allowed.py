@@ -27,6 +27,7 @@ class AllowedRun:
     """Who asked over HTTP. None for an event, whose sender is trusted with any call's result."""
     labels: Sequence[Mapping[str, Any]] = ()
     """What to store beside each message of the prompt."""
+    own_context: _access.OwnContext | None = None
 
     @property
     def session(self) -> str | None:
@@ -48,6 +49,7 @@ class AllowedRun:
             stream=stream,
             must_exist=self.must_exist,
             labels=self.labels,
+            own_context=self.own_context,
             by_user=by_user,
             approver=approver,
         )

@@ -119,7 +119,11 @@ class RecordBatch:
         run = _direct.run_for(self.owners, event, record_id(record))
         if event.get("if_busy") is None and run.session and run.prompt is not None and not event.get("regenerate"):
             run.options["if_busy"] = "queue"
-        return run
+        traits, context = _access.traits(run.loop), run.options["context"]
+        if not traits.reads_context:
+            return run
+        can_store = _claims.is_json(context) and not (context is record and traits.screens_prompts)
+        return replace(run, own_context=_access.OwnContext(context if can_store else None))
 
     def _do(self, work: _Work | None) -> dict[str, Any] | None:
         if work is None:

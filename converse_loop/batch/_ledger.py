@@ -58,7 +58,7 @@ class Ledger:
         self._loop = loop and loop.replace(sessions=store)
         declared = traits(loop) if loop else None
         self.may_act = not declared or bool(declared.side_effects)
-        self.reads_row = not declared or declared.reads_row
+        self.reads_context = not declared or declared.reads_context
         self._settings = settings_of(loop) if loop and not name else ""
         self._is_offline = bool(loop and settings(loop)["model"] == OFFLINE)
         self._old = OldRows(store, loop, name)
@@ -138,7 +138,7 @@ class Ledger:
 
     def columns_of(self, row: Row) -> Sequence[str] | None:
         """Those that can reach its answer, or None for all."""
-        return None if self.reads_row and row.cells_key else row.uses
+        return None if self.reads_context and row.cells_key else row.uses
 
     def _fresh(self, row: Row, attempts: list[Attempt]) -> Attempt:
         columns = self.columns_of(row)

@@ -90,11 +90,11 @@ class Repeats:
     def __init__(self, loop: Loop[Any], rows: Iterable[Row]) -> None:
         self.first_of: dict[int, int] = {}
         """By the number of such a row, that of the first which asks it."""
-        firsts, reads_row = dict[str, int](), traits(loop).reads_row
+        firsts, reads_context = dict[str, int](), traits(loop).reads_context
         for row in rows:
             asked = (
                 digest(row.fingerprint, row.data_key(sorted(map(folded, row.columns))))
-                if reads_row
+                if reads_context
                 else row.fingerprint
             )
             if not row.problem and (first := firsts.setdefault(asked, row.number)) != row.number:

@@ -78,7 +78,7 @@ class RowRunner:
     def _check(self, row: Row) -> None:
         if row.problem:
             raise UsageError(row.problem)
-        if is_an_output(row.columns) and traits(self.loop).reads_row and (problem := why_unanswered(row.columns)):
+        if is_an_output(row.columns) and traits(self.loop).reads_context and (problem := why_unanswered(row.columns)):
             raise UsageError(problem)  # A tool could read the answer that is not there.
 
     def stored(self, row: Row, otherwise: BatchStopped) -> Outcome:

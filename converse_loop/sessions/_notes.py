@@ -3,7 +3,7 @@
 import os
 from typing import NamedTuple
 
-from .._core.opening import GivenResult, RunRequest
+from .._core.opening import GivenResult, OwnContext, RunRequest
 from ._fields import VERSION, Json, read_ending, write_ending
 from ._format import encode, read_head
 from ._inbox import Inbox
@@ -56,6 +56,7 @@ def _write(note: Note) -> Json:
             "key": request.key,
             "fingerprint": request.fingerprint,
             "metadata": request.metadata,
+            "own_context": request.own_context and list(request.own_context),
             "results": {
                 call_id: [write_ending(given.ending), given.fingerprint] for call_id, given in request.results.items()
             },
@@ -73,6 +74,7 @@ def _read(record: Json) -> Note:
             key=stored["key"],
             fingerprint=stored["fingerprint"],
             metadata=stored["metadata"],
+            own_context=stored["own_context"] and OwnContext(*stored["own_context"]),
             now=record["at"],
             is_queued=True,
         )

@@ -8,12 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from converse_loop import Loop, document
+from converse_loop import Loop, ToolContext, document, tool
 from converse_loop._messages.json import digest
 from converse_loop.aws_lambda import HandlerError, make_handler
 from converse_loop.errors import OutcomeUnknown, Unfinished, UsageError
 from converse_loop.sessions import SQLiteSessions
-from converse_loop.testing import call, error
+from converse_loop.testing import LocalBedrock, call, error
 from tests.sessions.support import Shop, Watched, texts
 
 from .support import Context
@@ -353,6 +353,43 @@ def test_records_for_a_session_that_waits_are_queued_and_each_reaches_the_approv
         handler({"session": "s", "approvals": {info.pending[0].id: True}}, Context())
     assert (texts(store.messages("s")), len(shop.refunds)) == (["Refund A", "Refund B", "Refund C"], 3)
     assert list(store.list(pending=True)) == []
+
+
+def filing_loop(store, seen, meanwhile=lambda: None, approval=False, **options):
+    @tool(approval=approval)
+    def file(ctx: ToolContext):
+        """File the record."""
+        meanwhile()
+
+    def model(request):
+        return "Filed." if "toolResult" in request["messages"][-1]["content"][0] else call("file")
+
+    def note(call, ctx):
+        seen.append(ctx.context and ctx.context.get("messageId"))
+
+    return Loop(client=LocalBedrock(model).client(), tools=[file], sessions=store, before_tool=note, **options)
+
+
+def to_one_session(record):
+    return {"prompt": "File it", "session": "s"}
+
+
+@pytest.mark.parametrize(("before_prompt", "expected"), [(None, ["A", "B", "C"]), (lambda *_: None, ["A", None, None])])
+def test_a_record_queued_behind_a_run_never_gets_that_runs_context(store, before_prompt, expected):
+    seen, later = [], [records(sqs("", "B"), sqs("", "C"))]
+    loop = filing_loop(store, seen, lambda: later and handler(later.pop(), Context()), before_prompt=before_prompt)
+    handler = make_handler(loop, prompt_from=to_one_session)
+    assert failures(handler(records(sqs("", "A")), Context())) == []
+    assert seen == expected
+
+
+def test_a_record_queued_behind_a_decision_keeps_its_context(store):
+    handler = make_handler(filing_loop(store, seen := [], approval=True), prompt_from=to_one_session)
+    handler(records(*(sqs("", name) for name in "ABC")), Context())
+    for _ in "ABC":
+        (info,) = store.list(pending=True)
+        handler({"session": "s", "approvals": {info.pending[0].id: True}}, Context())
+    assert (seen, list(store.list(pending=True))) == (["A", "B", "C"], [])
 
 
 def test_a_record_may_ask_not_to_be_queued_and_may_not_stop_a_run(memory):
