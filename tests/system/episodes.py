@@ -57,7 +57,7 @@ class Episode:
         self.was_disturbed = False
         process.plan(self.dice.randrange(self.dice.choice([6, 12, 30])), interruption)
         reply = self.expecting_failure(work, process)
-        process.plan(0, None)
+        process.end_plan()
         world.hung_tools.set()
         world.hung_tools = threading.Event()
         self.services.let_leases_run_out()

@@ -22,6 +22,7 @@ class Process:
     def __init__(self, world, services, release=0):
         self.world, self.is_dead, self.release = world, False, release
         self._plan, self._lock = None, threading.Lock()
+        self._interrupting = threading.Lock()
         self.store = services.open_store(self.step)
         client = services.model_client(self.step)
         shared = {"client": client, "max_retry_wait": 0.002, "on_event": self._note, "max_turns": 12}
@@ -48,6 +49,13 @@ class Process:
         """Call `interruption` with the kind of step, when this process has taken so many more."""
         self._plan = [steps, interruption] if interruption else None
 
+    def end_plan(self):
+        """An interruption can outlast its request, on a thread that a deadline has left behind. This waits for it."""
+        with self._lock:
+            self._plan = None
+        with self._interrupting:
+            return
+
     def step(self, kind):
         """Each reach outside the process is a step, at which anything can happen."""
         with self._lock:
@@ -56,8 +64,12 @@ class Process:
                 plan[0] -= 1
             if is_due := plan and plan[0] < 0:
                 self._plan = None
+                self._interrupting.acquire()
         if is_due:
-            plan[1](kind)
+            try:
+                plan[1](kind)
+            finally:
+                self._interrupting.release()
         if self.is_dead:
             raise Injected("The process was killed.")
 
