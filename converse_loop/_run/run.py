@@ -131,8 +131,8 @@ class Run:
     def _serve_latecomers(self, span: Span) -> Steps[None]:
         """What was queued too late for the caller's run gets runs of its own. The caller keeps its own result."""
         try:
-            while self._mail and self.scheduler.left() != 0:
-                if not (request := (yield from self.scheduler.finish(self._mail.next_request))):
+            while self._mail and (request := (yield from self.scheduler.finish(self._mail.next_request))):
+                if self.scheduler.left() == 0 and (request.prompt or request.results):  # A stop takes no time.
                     return
                 self._keeper = self._new_keeper()
                 try:

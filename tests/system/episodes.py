@@ -294,6 +294,8 @@ class Conversation(Episode):
         # Calls after an unknown one are not run, and a stop or a lost reply may be all that says so of others.
         if after.get("unknown") or self.may_be_stopped or (not reply and "approvals" not in fields):
             self.reported |= self.owed.keys()
+        if self.may_be_stopped:  # If its holder has died, the next request heeds the stop.
+            self.reported |= waiting
         self.may_be_stopped = False
 
     def was_denied(self, call_id):

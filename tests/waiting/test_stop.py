@@ -127,3 +127,18 @@ def test_a_prompt_that_is_queued_just_after_a_stop_is_heard(store, interface):
 def test_a_session_and_its_owner_are_names(memory, method, arguments):
     with pytest.raises(UsageError, match="is a string"):
         getattr(Ops(memory).loop, method)(*arguments)
+
+
+def test_a_stop_that_comes_as_a_run_pauses_is_heeded_even_past_the_deadline(memory, deadlines, monkeypatch):
+    ops, write = Ops(memory, DROP), memory.write
+
+    def write_as_a_stop_comes(session, holder, records, seconds=None):
+        if seconds == 0:
+            monkeypatch.setattr(memory, "write", write)
+            assert ops.loop.stop("s")
+            deadlines.advance()
+        write(session, holder, records, seconds)
+
+    monkeypatch.setattr(memory, "write", write_as_a_stop_comes)
+    ops.run("Go", timeout=600)
+    assert (ops.loop.read("s").stop_reason, list(memory.list(pending=True))) == ("stopped", [])
