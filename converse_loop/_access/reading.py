@@ -88,7 +88,7 @@ def claim(store: SessionStore, key: str, name: str, value: bytes) -> bytes:
 
 
 def open_database(path: str, *, exclusive: bool = False) -> "Database":
-    """A connection to a SQLite file that only its owner can read. Threads can share it, and it survives a fork."""
+    """A connection to a SQLite file that no other account can read. Threads can share it, and it survives a fork."""
     from ..sessions._sqlite.database import Database
 
     return Database(path, exclusive=exclusive)

@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Container, Iterator, Mapping
 from typing import Any, TypeAlias
 
-from .schema import Schema, map_children, parts_of
+from .schema import Schema, map_children, nodes_in
 
 OtherNames: TypeAlias = list[tuple[str, str]]
 """Pairs of a name that a model may send, and the schema's own name for that property."""
@@ -34,7 +34,7 @@ def with_legal_names(schema: Schema) -> tuple[Schema, OtherNames]:
 def aliases_in(core_schema: Any) -> OtherNames:
     """Pydantic may also take a field by its Python name or by a second alias, though its schema shows only one."""
     found: OtherNames = []
-    for part in parts_of(core_schema):
+    for part in nodes_in(core_schema):
         for name, field in _fields_in(part):
             if aliases := _aliases(field.get("validation_alias", field.get("alias"))):
                 found += [(other, aliases[0]) for other in (name, *aliases[1:])]

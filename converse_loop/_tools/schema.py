@@ -94,7 +94,7 @@ def _resolve(root: Schema, reference: str) -> Schema:
 
 def _named(root: Schema, name: str) -> Schema | None:
     """The schema that has this anchor or id."""
-    for part in parts_of(root):
+    for part in nodes_in(root):
         if isinstance(part, dict) and name in (f"#{part.get('$anchor')}", part.get("$id"), part.get("id")):
             return part
     return None
@@ -160,12 +160,12 @@ def _closed(schema: Schema, objects: list[Schema]) -> Schema:
     return kept
 
 
-def parts_of(core_schema: Any) -> Iterator[Any]:
-    """Everything in one of pydantic's core schemas, at any depth, but for the values of defaults."""
+def nodes_in(core_schema: Any) -> Iterator[Any]:
+    """Everything in a JSON Schema or in one of pydantic's core schemas, at any depth, but for the values of defaults."""
     yield core_schema
     if isinstance(core_schema, dict):
         is_default = core_schema.get("type") == "default" and "schema" in core_schema
         core_schema = [core_schema["schema"]] if is_default else list(core_schema.values())
     if isinstance(core_schema, list | tuple):
         for item in core_schema:
-            yield from parts_of(item)
+            yield from nodes_in(item)

@@ -31,7 +31,7 @@ from pydantic_core import MultiHostUrl, PydanticUndefined, Url
 from .._messages.json import base64_text, digest
 from .._messages.objects import attributes_of
 from .functions import name_of
-from .schema import inline, parts_of
+from .schema import inline, nodes_in
 
 _VERSION = 2
 """Version 1 kept private attributes, and did not say which type it was of."""
@@ -202,13 +202,13 @@ def _form_of(kind: type) -> _Form:
 
 def _validators_in(core_schema: Any) -> list[str]:
     """The names of the functions that judge a value, of which its JSON Schema says nothing."""
-    found = (part.get("function") for part in parts_of(core_schema) if isinstance(part, dict))
+    found = (part.get("function") for part in nodes_in(core_schema) if isinstance(part, dict))
     functions = (item["function"] for item in found if isinstance(item, dict) and "function" in item)
     return sorted({name_of(function) for function in functions})
 
 
 def _classes_in(core_schema: Any) -> Iterator[type]:
-    for part in parts_of(core_schema):
+    for part in nodes_in(core_schema):
         if isinstance(part, type):
             yield part
         elif isinstance(part, Enum):  # In a Literal.

@@ -46,7 +46,7 @@ class Filing(NamedTuple):
 
     updated: float
     owner: str | None
-    """The owner's fingerprint."""
+    """The digest of the owner's name."""
     pending: bool = False
     waiting: bool = False
     unknown: bool = False
@@ -82,10 +82,10 @@ def info_in(state: bytes) -> Mapping[str, Any] | None:
 def filing_of(info: Mapping[str, Any]) -> Filing:
     if not info:
         return Filing(time.time(), None)
-    return Filing(info["updated"], fingerprint(info["owner"]), *(bool(info.get(queue)) for queue in QUEUES))
+    return Filing(info["updated"], owner_digest(info["owner"]), *(bool(info.get(queue)) for queue in QUEUES))
 
 
-def fingerprint(owner: str | None) -> str | None:
+def owner_digest(owner: str | None) -> str | None:
     return None if owner is None else digest(owner)
 
 

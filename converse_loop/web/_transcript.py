@@ -51,22 +51,22 @@ class Transcript(NamedTuple):
         return [call for message in self.messages if isinstance(message, ShownReply) for call in message.calls]
 
 
-class Question(NamedTuple):
+class ShownQuestion(NamedTuple):
     text: str | None
     choices: list[str]
     rest: Any
     """Whatever else the tool gave."""
 
 
-def question_in(data: Any) -> Question:
+def question_in(data: Any) -> ShownQuestion:
     """A deferred call's `data` is the question, or a dict with a "question" and perhaps "choices"."""
     if not isinstance(data, dict):
-        return Question(data, [], None) if isinstance(data, str) else Question(None, [], data)
+        return ShownQuestion(data, [], None) if isinstance(data, str) else ShownQuestion(None, [], data)
     rest = dict(data)
     text = rest.pop("question") if isinstance(rest.get("question"), str) else None
     has_choices = isinstance(rest.get("choices"), list) and all(isinstance(each, str) for each in rest["choices"])
     choices = rest.pop("choices") if has_choices else []
-    return Question(text, choices, rest or None)
+    return ShownQuestion(text, choices, rest or None)
 
 
 def own_transcript(service: Service, caller: Caller, session: str) -> Transcript | None:

@@ -12,7 +12,7 @@ from typing import Any
 
 from ..._messages.json import digest
 from .. import _format
-from .._listing import Found, filing_of, fingerprint
+from .._listing import Found, filing_of, owner_digest
 from .._store import ANONYMOUS, LAST_CHARACTER
 from .items import FOR_EVER, LEASE, LeaseItem, Listed
 from .table import Item, Table, number
@@ -24,7 +24,7 @@ _OWNER = "~list/owner/"
 _ENTRY = "#at/"  # This sorts before any key of a session's own, in case a session has the name of a partition.
 _INFO_BYTES = 4000
 _FIRST_PAGE = 64
-_NOBODY = fingerprint(ANONYMOUS)  # They are too many for one partition.
+_NOBODY = owner_digest(ANONYMOUS)  # They are too many for one partition.
 
 
 def listed_as(info: Mapping[str, Any] | None) -> Listed | None:
@@ -60,7 +60,7 @@ def changes(table: Table, key: str, old: LeaseItem, new: LeaseItem) -> list[Item
 def find(table: Table, owner: str | None, queues: list[str]) -> Iterator[Found]:
     """The live sessions, newest first, of the narrowest list that has all those asked for."""
     if owner not in (None, ANONYMOUS):
-        partitions = [f"{_OWNER}{fingerprint(owner)}"]
+        partitions = [f"{_OWNER}{owner_digest(owner)}"]
     elif queues:
         partitions = [_QUEUE + queues[0]]
     else:

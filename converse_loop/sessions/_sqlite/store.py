@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Self
 
 from ...errors import SessionBusy, SessionError
 from .._format import STATE
-from .._listing import Found, SessionInfo, describe, fingerprint, info_in, queues_of
+from .._listing import Found, SessionInfo, describe, info_in, owner_digest, queues_of
 from .._store import SessionStore, busy, inbox_key, is_overridden, keys_for, lost, seconds_of
 from . import schema
 from .database import MEMORY, PATIENCE, Database
@@ -28,7 +28,7 @@ _LEAST_PATIENCE = 2.0
 
 
 class SQLiteSessions(SessionStore):
-    """For the threads and processes of one machine. The file is made private to its owner.
+    """For the threads and processes of one machine. Other accounts cannot read the file.
 
     Args:
         path: The file, which is created if need be.
@@ -162,7 +162,7 @@ class SQLiteSessions(SessionStore):
             f"CROSS JOIN records ON records.session = id AND name = '{STATE}' WHERE {' AND '.join(conditions)} "
             f"ORDER BY updated DESC, listing.session DESC LIMIT {_PAGE_SESSIONS}"
         )
-        after = {"owner": fingerprint(owner), "updated": math.inf, "key": ""}
+        after = {"owner": owner_digest(owner), "updated": math.inf, "key": ""}
         while rows := self._database.run(lambda db: db.execute(query, after | {"now": time.time()}).fetchall()):
             for updated, key, state in rows:
                 after.update(updated=updated, key=key)

@@ -15,7 +15,7 @@ from typing import Any, TypeAlias
 from ..._core.state import UNREAD, State
 from ..._messages.parts import BLOCKED, Message, parts_of
 from ..._messages.stored import with_read_files
-from .sections import text_of
+from .sections import comparable
 
 Description: TypeAlias = list[int] | dict[str, Any]
 MessageAt: TypeAlias = Callable[[int, int], Message]
@@ -50,7 +50,7 @@ class _History:
     def find(self, message: Message) -> int | None:
         messages = self._state.messages
         is_next = self._next < len(messages) and with_read_files(messages[self._next]) == message
-        position = self._next if is_next else self._positions.get(text_of(message))
+        position = self._next if is_next else self._positions.get(comparable(message))
         self._next = (self._next if position is None else position) + 1
         return position
 
@@ -87,7 +87,7 @@ class _History:
 
     @cached_property
     def _positions(self) -> dict[str, int]:
-        return {text_of(message): position for position, message in reversed([*self._stored()])}
+        return {comparable(message): position for position, message in reversed([*self._stored()])}
 
     @cached_property
     def _contents(self) -> dict[str | bytes, list[Any]]:

@@ -62,7 +62,7 @@ def put_together(sections: Sections) -> dict[str, Any]:
     return params | {name: value for name, value in (("system", system), ("messages", messages)) if name in params}
 
 
-def text_of(value: Any) -> str:
+def comparable(value: Any) -> str:
     """JSON that is equal for equal values, in which a file is its hash."""
     return _encode(value)
 
@@ -74,7 +74,7 @@ def fingerprint(value: Any) -> str:
 def chained(start: str, values: Iterable[Any]) -> str:
     """The fingerprint of a list that had the fingerprint `start`, with these values added."""
     for value in values:
-        start = hashlib.sha256((start + text_of(value)).encode()).hexdigest()[:16]
+        start = hashlib.sha256((start + comparable(value)).encode()).hexdigest()[:16]
     return start
 
 
