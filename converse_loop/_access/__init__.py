@@ -1,34 +1,30 @@
-"""All that the ways in know of a loop's insides: how to start a run, a session's summary, and a loop's traits."""
+"""All that the ways in know of a loop's insides: how to start a run, what a session holds, and a loop's traits."""
 
-from .._bedrock.recovery.failures import Fault, advise, fault_of
+from .._bedrock.recovery.failures import advise, fault_of
 from .._core.opening import OwnContext
 from .._loop import complete, start
 from .._run.history import StoredCall, StoredHistory
 from .._run.model import ModelTurn
-from .._run.rows import Demand, FirstCalls
+from .._run.rows import Demand
 from .._run.run import Run
 from .._run.setup import Approver
 from .._run.threads import spawn
 from .._tools.reading_only import reading_only
 from ..sessions._lease import holding
 from ..sessions._store import ANONYMOUS, erase
-from .asking import LoopTraits, is_written_call, settings, system_text, traits
+from .asking import is_written_call, settings, system_text, traits
 from .changing import declared_tools, rerouted, stubbed, with_tools
-from .reading import RunSummary, SessionSummary, claim, has_heard, history, open_database, run_summary, summary
+from .reading import RunSummary, claim, has_heard, history, metadata, open_database, run_summary
 from .starting import check_arguments, check_parts, connect, first_calls, private_logs, require_prices, start_row
 
 __all__ = [
     "ANONYMOUS",
     "Approver",
     "Demand",
-    "Fault",
-    "FirstCalls",
-    "LoopTraits",
     "ModelTurn",
     "OwnContext",
     "Run",
     "RunSummary",
-    "SessionSummary",
     "StoredCall",
     "StoredHistory",
     "advise",
@@ -45,6 +41,7 @@ __all__ = [
     "history",
     "holding",
     "is_written_call",
+    "metadata",
     "open_database",
     "private_logs",
     "reading_only",
@@ -56,7 +53,6 @@ __all__ = [
     "start",
     "start_row",
     "stubbed",
-    "summary",
     "system_text",
     "traits",
     "with_tools",

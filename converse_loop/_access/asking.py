@@ -17,7 +17,6 @@ class LoopTraits(NamedTuple):
     side_effects: tuple[str, ...]
     """The tools that are not read-only."""
     may_pause: bool
-    has_output: bool
     answer_tool: str | None
     """The tool through which the model may give a typed answer."""
     screens_prompts: bool
@@ -33,7 +32,6 @@ def traits(loop: Loop[Any]) -> LoopTraits:
         tools=tuple(declared),
         side_effects=tuple(setup.side_effects),
         may_pause=any(tool.asks is not Asks.NEVER or tool.is_loop for tool in declared.values()),
-        has_output=setup.output is not None,
         answer_tool=None if setup.output is None else ANSWER_TOOL,
         screens_prompts=setup.before_prompt is not None,
         reads_context=bool(setup.before_prompt or setup.after_reply)

@@ -1,4 +1,4 @@
-"""What is stored: a session's summary and history, and a record's claim."""
+"""What is stored: a session's metadata, progress and history, and a record's claim."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -22,10 +22,6 @@ if TYPE_CHECKING:
     from ..sessions._sqlite.database import Database
 
 
-class SessionSummary(NamedTuple):
-    metadata: Mapping[str, Any]
-
-
 class RunSummary(NamedTuple):
     """How far a session with one prompt has come."""
 
@@ -45,10 +41,9 @@ class RunSummary(NamedTuple):
     """All that the prompt has cost, through approvals, limits and regenerations."""
 
 
-def summary(store: SessionStore, session: str, owner: str | None = None) -> SessionSummary | None:
-    """None if there is no such session. This blocks, and takes no lease."""
-    metadata = Records.of_session(store, session, owner).metadata()
-    return None if metadata is None else SessionSummary(metadata)
+def metadata(store: SessionStore, session: str, owner: str | None = None) -> Mapping[str, Any] | None:
+    """What a session's runs were last given as `metadata`, or None if there is no such session. This takes no lease."""
+    return Records.of_session(store, session, owner).metadata()
 
 
 def run_summary(store: SessionStore, session: str, loop: Loop[Any] | None = None) -> RunSummary | None:

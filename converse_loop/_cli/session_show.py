@@ -45,7 +45,7 @@ def _open_store(arguments: Namespace, stack: ExitStack) -> SessionStore:
 
 
 def _owner_of(store: SessionStore, session: str) -> str | None:
-    if _access.summary(store, session):
+    if _access.metadata(store, session) is not None:
         return None
     owners = [info.owner for info in store.list() if info.id == session]
     if len(owners) > 1:

@@ -40,5 +40,5 @@ class Owners:
 
 def remembered(store: SessionStore, session: str, owner: str | None) -> Caller | None:
     """A session's owner as they last called, or None if there is no such session."""
-    summary = _access.summary(store, session, owner)
-    return summary and from_metadata(owner or None, summary.metadata)
+    metadata = _access.metadata(store, session, owner)
+    return None if metadata is None else from_metadata(owner or None, metadata)

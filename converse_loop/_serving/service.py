@@ -122,7 +122,7 @@ class Service:
     def _stop(self, caller: Caller, session: str) -> HttpResponse:
         loop, owner = self.owners.loop_for(caller), _owner_key(caller)
         store = _required(loop.sessions)
-        if not (stopped := loop.stop(session, owner)) and _access.summary(store, session, owner) is None:
+        if not (stopped := loop.stop(session, owner)) and _access.metadata(store, session, owner) is None:
             raise Refusal(404, NO_SUCH_SESSION)
         return HttpResponse(200, {"session": session, "stopped": stopped})
 
