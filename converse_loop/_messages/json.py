@@ -191,3 +191,17 @@ _in_one_spelling = json.JSONEncoder(sort_keys=True, default=simplify).encode
 def digest(*values: Any) -> str:
     """A stable 128-bit fingerprint."""
     return hashlib.sha256(_in_one_spelling(values).encode()).hexdigest()[:32]
+
+
+def parsed(text: Any, otherwise: Any = None) -> Any:
+    """The value that `text` holds as JSON, or `otherwise` if it holds none or is nested too deeply."""
+    try:
+        return json.loads(text)
+    except (ValueError, TypeError, RecursionError):
+        return otherwise
+
+
+def object_in(text: Any) -> dict[str, Any]:
+    """The JSON object that `text` holds, or an empty one if it holds anything else."""
+    value = parsed(text)
+    return value if isinstance(value, dict) else {}

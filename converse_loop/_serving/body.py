@@ -1,12 +1,12 @@
 """What a request to run asks for: the fields of an HTTP body, which a direct event has too."""
 
-import json
 from base64 import b64decode
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from .. import Approve, Deny
+from .._messages.json import parsed
 from .._messages.media import DOCUMENT_FORMATS, MAX_BYTES, document, image, max_bytes, sniff
 from .._messages.parts import Part
 from ..errors import ToolError, UsageError
@@ -41,13 +41,9 @@ class Sizes:
 
 
 def parse_object(data: bytes) -> dict[str, Any]:
-    try:
-        parsed = json.loads(data)
-    except (ValueError, RecursionError):
-        parsed = None
-    if not isinstance(parsed, dict):
+    if not isinstance(body := parsed(data), dict):
         raise Refusal(400, "The body must be a JSON object.")
-    return parsed
+    return body
 
 
 def parse_body(data: bytes, sizes: Sizes) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from .._messages.json import parsed
 from .names import OtherNames
 from .schema import UNIONS, Recursion, Schema, may_be_object, types_of
 from .simple import JSON_TYPES
@@ -19,7 +20,7 @@ def decoded(value: Any, schema: Schema, other_names: OtherNames) -> Any:
     """`value` under the schema's own names, with JSON decoded where it came as a string and no string is allowed."""
     branches = _branches(schema)
     if isinstance(value, str):
-        value = _parsed(value, branches)
+        value = _structure_in(value, branches)
     if isinstance(value, dict):
         known = {name for branch in branches for name in branch.get("properties", ())}
         real_names = {other: real for other, real in other_names if real in known and other not in known}
@@ -87,13 +88,10 @@ def _validator(core_type: str) -> Any:
     return SchemaValidator(schema, {"allow_inf_nan": False})
 
 
-def _parsed(text: str, branches: list[Schema]) -> Any:
+def _structure_in(text: str, branches: list[Schema]) -> Any:
     kinds = {kind for branch in branches for kind in types_of(branch)}
     if text.lstrip().startswith(("[", "{")) and kinds & {"array", "object"} and not kinds & {"string", "any"}:
-        try:
-            return json.loads(text)
-        except (ValueError, RecursionError):
-            return text
+        return parsed(text, otherwise=text)
     return text
 
 

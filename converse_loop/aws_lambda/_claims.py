@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from .. import _access
-from .._messages.json import digest, plain
+from .._messages.json import digest, object_in, plain
 from .._messages.media import to_messages
 from .._serving.caller import storable_claims
 from ..sessions import SessionStore
-from ._identity import object_in, record_id
+from ._identity import record_id
 
 _NAME = "names"
 _PLACE = ("session", "owner", "claims")

@@ -1,11 +1,10 @@
 """Knowing a record again when it is delivered again, in whatever envelope."""
 
-import json
 import os
 from collections.abc import Mapping
 from typing import Any
 
-from .._messages.json import digest
+from .._messages.json import digest, object_in
 
 
 def is_test_event(record: Mapping[str, Any]) -> bool:
@@ -52,11 +51,3 @@ def _change_to(bucket: str, file: Mapping[str, Any], kind: Any, when: Any) -> li
     """The sequencer tells one upload under a key from the next. Events that have none are told apart by their time."""
     version = file.get("versionId") or file.get("version-id")
     return ["s3", bucket, file.get("key"), kind, version, file.get("sequencer") or [file.get("eTag"), when]]
-
-
-def object_in(text: Any) -> dict[str, Any]:
-    try:
-        parsed = json.loads(text)
-    except (ValueError, TypeError, RecursionError):
-        return {}
-    return parsed if isinstance(parsed, dict) else {}

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from .. import _access
 from .._aws.clients import code_of
+from .._messages.json import object_in
 from .._messages.media import Content
 from .._messages.parts import log
 from .._serving.allowed import AllowedRun
@@ -17,7 +18,7 @@ from .._serving.http import report
 from .._serving.owners import Owners
 from ..errors import RequestConflict, SessionBusy, Unfinished, UsageError
 from . import _claims, _direct
-from ._identity import is_test_event, object_in, record_id
+from ._identity import is_test_event, record_id
 
 Record: TypeAlias = dict[str, Any]
 PromptFrom: TypeAlias = Callable[[Record], Content | Mapping[str, Any] | None]

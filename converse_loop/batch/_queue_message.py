@@ -5,7 +5,7 @@ from base64 import b64decode
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from .._messages.json import base64_text, plain
+from .._messages.json import base64_text, object_in, plain
 from ..errors import UsageError
 from . import _migration
 from ._attachments import Attachment
@@ -28,11 +28,7 @@ class RowMessage(NamedTuple):
 
 def is_row_message(body: str) -> bool:
     """Whether `send` wrote this, in any release."""
-    try:
-        fields = json.loads(body)
-    except (ValueError, RecursionError):
-        return False
-    return isinstance(fields, dict) and fields.keys() >= {"format", "batch", "key"}
+    return object_in(body).keys() >= {"format", "batch", "key"}
 
 
 def write_message(message: RowMessage) -> str:

@@ -6,7 +6,7 @@ import re
 from base64 import b64decode
 from typing import Any
 
-from .._messages.json import compact
+from .._messages.json import compact, parsed
 from .._messages.media import DOCUMENT_FORMATS, attachment, document, sniff
 from ..errors import ToolError
 
@@ -40,10 +40,7 @@ def details_of(data: Any) -> str:
 
 
 def _repeats(text: str, structured: Any) -> bool:
-    try:
-        return not text or bool(json.loads(text) == structured)
-    except (ValueError, RecursionError):
-        return False
+    return not text or bool(parsed(text) == structured)
 
 
 def _content(block: Any) -> Any:

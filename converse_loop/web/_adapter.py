@@ -1,6 +1,5 @@
 """What AWS's Lambda Web Adapter says in headers. Anywhere else those are just a stranger's words, and are not read."""
 
-import json
 import os
 import time
 from collections.abc import Mapping
@@ -8,6 +7,7 @@ from typing import Any
 
 from starlette.requests import Request
 
+from .._messages.json import object_in
 from .._serving import gateway
 from .._serving.caller import Caller
 
@@ -42,11 +42,7 @@ def _header(request: Request, name: bytes) -> Mapping[str, Any]:
     values = [value for key, value in request.headers.raw if key == name]
     if not (values and _is_behind_adapter(request)):
         return {}
-    try:
-        parsed = json.loads(values[-1])  # Early adapters put theirs after one that the client had sent.
-    except (ValueError, RecursionError):
-        return {}
-    return parsed if isinstance(parsed, dict) else {}
+    return object_in(values[-1])  # Early adapters put theirs after one that the client had sent.
 
 
 def _is_behind_adapter(request: Request) -> bool:

@@ -1,10 +1,10 @@
 """A stored conversation as its owner may see it, message by message: for the page, and for AG-UI's snapshots."""
 
-import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .. import _access
+from .._messages.json import parsed
 from .._messages.media import MEDIA
 from .._messages.parts import Part, part_text, parts_of
 from .._serving.caller import Caller
@@ -97,7 +97,7 @@ def _messages(
             text = "".join(map(part_text, parts))
             calls = [view.call(made) for made in with_inner(each.calls) if made.call.name != answer_tool]
             answers = (made.asked for made in each.calls if made.call.name == answer_tool and made.outcome == "ok")
-            output = next(answers, _parsed(text) if answer_tool else None)
+            output = next(answers, parsed(text) if answer_tool else None)
             yield ShownReply(
                 each.id, position, text, calls, _reasoning(parts), output, _sources(parts_of(each.message))
             )
@@ -107,13 +107,6 @@ def with_inner(calls: Iterable[_access.StoredCall]) -> Iterator[_access.StoredCa
     for call in calls:
         yield call
         yield from with_inner(call.inner)
-
-
-def _parsed(text: str) -> Any:
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        return None
 
 
 def _reasoning(parts: list[Part]) -> str:

@@ -6,6 +6,8 @@ import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
+from ..._messages.json import parsed
+
 _MAX_DEPTH = 8
 _UNUSUAL = re.compile(r"[^\t\n -~]")
 
@@ -59,10 +61,8 @@ def result_of(call: Mapping[str, Any]) -> Any:
 def _block(block: Mapping[str, Any]) -> Any:
     if "text" not in block:
         return worded(block["json"]) if "json" in block else f"({next(iter(block))})"
-    try:  # A tool's structured result is sent to the model as JSON text.
-        return worded(json.loads(block["text"]) if block["text"].startswith(("{", "[")) else block["text"])
-    except (ValueError, RecursionError):
-        return worded(block["text"])
+    text = block["text"]  # A tool's structured result is sent to the model as JSON text.
+    return worded(parsed(text, otherwise=text) if text.startswith(("{", "[")) else text)
 
 
 def _visible(text: str) -> str:
