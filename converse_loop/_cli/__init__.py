@@ -8,6 +8,7 @@ from contextlib import ExitStack, redirect_stdout
 
 from .._access import advise, fault_of
 from .._messages.parts import log
+from .._messages.words import with_notes
 from ..errors import ConverseLoopError, UsageError
 from .arguments import parser
 from .terminal import LogLines, Terminal
@@ -48,7 +49,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         ):
             raise
         advise(error)
-        terminal.note("\n".join([f"converse-loop: {error}", *getattr(error, "__notes__", ())]))
+        terminal.note(with_notes(f"converse-loop: {error}", error, "\n"))
         if fault_of(error).kind == "account" and getattr(arguments, "local", "") is None:
             terminal.note("To try it with no AWS account, add --offline, or --local URL for a model of your own.")
         return 2 if isinstance(error, UsageError) else 1

@@ -9,6 +9,7 @@ from typing import Any
 
 from .._access import traits
 from .._loop import Loop
+from .._messages.words import counted
 from ..batch import _survey
 from ..batch._estimate import SAMPLE_ROWS, Dollars, Estimate
 from ..batch._input import Input
@@ -38,7 +39,7 @@ def dry_run(loop: Loop[Any], rows: Input, plan: BatchPlan, journal: Path, termin
         states |= dict.fromkeys(repeats, "that share an answer")
     counts = {_DUE: 0} | Counter(states.values())
     listed = ", ".join(f"{count:,} {state}" for state, count in counts.items())
-    terminal.answer(f"{len(states):,} {'row' if len(states) == 1 else 'rows'}: {listed}.")
+    terminal.answer(f"{counted(len(states), 'row')}: {listed}.")
     if first := next((row for row in selection if row.problem), None):
         terminal.answer(f"On {first.place}, {first.problem}")
     if repeats and not plan.dedupe:

@@ -9,6 +9,7 @@ from tqdm import tqdm
 
 from .._messages.json import compact
 from .._messages.parts import log
+from .._messages.words import counted
 from ..batch._outcome import CUT, DEFERRED, DONE, FAILED, HELD, WAITING
 from .terminal import Terminal
 
@@ -76,8 +77,10 @@ class ProgressLine:
         for note in self._notes:
             self._terminal.note(note)
         if self._unknown:
-            self._terminal.note(f"A call's outcome is unknown in {_rows(self._unknown)}: see the 'unknown' field.")
-        self._terminal.note(f"{_rows(self.total)}: {listed(self._counts)}. {ending}")
+            self._terminal.note(
+                f"A call's outcome is unknown in {counted(self._unknown, 'row')}: see the 'unknown' field."
+            )
+        self._terminal.note(f"{counted(self.total, 'row')}: {listed(self._counts)}. {ending}")
         return 0 if self._counts[DONE] == self.total else 3
 
 
@@ -85,7 +88,3 @@ def listed(counts: Mapping[str, int]) -> str:
     """Counts by status, in words."""
     others = [f"{count:,} {status}" for status, count in sorted(counts.items()) if count and status != DONE]
     return ", ".join([f"{counts.get(DONE, 0):,} {DONE}", *others])
-
-
-def _rows(count: int) -> str:
-    return "1 row" if count == 1 else f"{count:,} rows"

@@ -11,6 +11,7 @@ from typing import Any
 from .. import _access
 from .._aws.clients import code_of
 from .._messages.parts import log
+from .._messages.words import with_notes
 from ..errors import (
     LeaseLost,
     NoSuchSession,
@@ -99,7 +100,7 @@ def failure(error: Exception, session: str | None = None) -> HttpResponse:
 def report(error: Exception) -> str:
     """Log a failure by its kind and our own advice. Its message may quote a prompt, so that needs the DEBUG level."""
     kind = str(error) if isinstance(error, SetupError) else f"{code_of(error)}."
-    summary = " ".join([kind, *getattr(error, "__notes__", ())])
+    summary = with_notes(kind, error)
     log.error("The run failed: %s", summary, exc_info=error if log.isEnabledFor(logging.DEBUG) else None)
     return summary
 

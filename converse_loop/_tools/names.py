@@ -1,11 +1,11 @@
 """Property names that Claude refuses, and the names that stand in for them in a request."""
 
-import itertools
 import re
 import unicodedata
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, TypeAlias
 
+from .._messages.words import unused
 from .schema import Schema, map_children, nodes_in
 
 OtherNames: TypeAlias = list[tuple[str, str]]
@@ -58,12 +58,6 @@ def _aliases(alias: Any) -> list[str]:
     if isinstance(alias, list):
         return [path[0] for path in alias if isinstance(path, list) and len(path) == 1]
     return [alias] if isinstance(alias, str) else []
-
-
-def unused(name: str, taken: Container[str]) -> str:
-    """`name`, or the first of `name_2`, `name_3` and so on that is free, within 64 characters."""
-    numbered: Iterator[str] = (f"{name[:58]}_{number}" for number in itertools.count(2))
-    return next(candidate for candidate in itertools.chain([name], numbered) if candidate not in taken)
 
 
 def _names_in(root: Schema) -> list[str]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from .._messages import usage as _usage
 from .._messages.json import valid_text
+from .._messages.words import with_notes
 from .._result import Result
 from ..errors import BatchStopped, WouldRepeat
 
@@ -103,7 +104,7 @@ class Outcome:
         if self.error:
             kind = "" if isinstance(self.error, BatchStopped | WouldRepeat) else f"{type(self.error).__name__}: "
             where = f"Line {self.line}: " if self.line and kind else ""
-            return valid_text(" ".join([f"{where}{kind}{self.error}", *getattr(self.error, "__notes__", ())]))
+            return valid_text(with_notes(f"{where}{kind}{self.error}", self.error))
         return None if self.done or not self.result else why_unfinished(self.result.stop_reason)
 
 

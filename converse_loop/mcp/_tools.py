@@ -1,7 +1,6 @@
 """A server's tools as functions, in a list that follows the server."""
 
 import asyncio
-import itertools
 import re
 import threading
 import time
@@ -12,6 +11,7 @@ from typing import Any, NamedTuple
 from .. import tool
 from .._messages.json import digest
 from .._messages.parts import log
+from .._messages.words import unused
 from ..errors import ToolDefinitionError, ToolError
 from ._connection import ServerConnection
 from ._results import value_of
@@ -112,6 +112,5 @@ class ServerTools(list[Callable[..., Any]]):
             wanted = self._policy.prefix + remote
             name = re.sub(r"\W", "_", wanted, flags=re.ASCII) or "tool"  # Hyphens go too: Nova fails on them.
             name = f"{name[:55]}_{digest(wanted)[:8]}" if len(name) > 64 else name
-            choices = itertools.chain([name], (f"{name[:58]}_{number}" for number in itertools.count(2)))
-            self._names[remote] = next(choice for choice in choices if choice not in self._names.values())
+            self._names[remote] = unused(name, self._names.values())
         return self._names[remote]

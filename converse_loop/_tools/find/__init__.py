@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 from ..._messages.json import plain_text
 from ..._messages.parts import Part
 from ..._messages.tokens import estimated_tokens
+from ..._messages.words import unused
 from ...errors import BadCall, UsageError
 from ..declare import Arguments, Tool, tool
-from ..names import unused
 from ..toolbox import Function, Toolbox
 from .specs import find_spec, use_spec
 

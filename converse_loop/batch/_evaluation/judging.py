@@ -7,6 +7,7 @@ from decimal import Decimal, InvalidOperation
 from typing import Any, NamedTuple
 
 from ..._messages.json import plain
+from ..._messages.words import with_notes
 from ..._result import Result
 from ...errors import UsageError
 from .._cells import as_shown, folded, text_of
@@ -84,5 +85,5 @@ def _why_unfinished(outcome: Outcome) -> str:
         name = result.waiting[0].name
         return f"It needs a stub for the tool {name!r}: give stubs={{{name!r}: ...}}, or --stub {name}=TEXT."
     if error:
-        return " ".join([f"{type(error).__name__}: {error}", *getattr(error, "__notes__", ())])
+        return with_notes(f"{type(error).__name__}: {error}", error)
     return f"It ended before it had an answer ({result.stop_reason if result else outcome.status})."

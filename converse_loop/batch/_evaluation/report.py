@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
-from .scores import Comparison, Score, counted
+from ..._messages.words import counted
+from .scores import Comparison, Score
 
 _REASONS_SHOWN = 3
 _REASON_CHARACTERS = 300

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
 
+from ..._messages.words import counted
 from .._outcome import Outcome
 from . import statistics
 
@@ -149,10 +150,6 @@ class Comparison:
 
     def __str__(self) -> str:
         return f"{self.figures}\n{self.conclusion}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _count(trials: list[Trial], verdict: str) -> int:

@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
+from ...._messages.words import counted
 from ..report import Report, dollars, reasons, table
-from ..scores import Score, counted
+from ..scores import Score
 from .cases import cases, cut
 from .confusion import confusion
 from .markup import Child, Markup, tag
