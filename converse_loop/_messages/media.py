@@ -20,6 +20,12 @@ LARGEST_BYTES = 14_000_000
 DOCUMENT_FORMATS = ("pdf", "csv", "doc", "docx", "xls", "xlsx", "html", "txt", "md")
 TEXT_FORMATS = ("csv", "html", "txt", "md")
 _SPELLINGS = {"htm": "html", "markdown": "md", "json": "txt", "log": "txt", "tsv": "txt"}
+READABLE_SUFFIXES = frozenset({*DOCUMENT_FORMATS, *_SPELLINGS, "png", "jpg", "jpeg", "gif", "webp"})
+_SUFFIX_BY_TYPE = {  # Python knows these types only where the system lists them.
+    "text/markdown": ".md",
+    "application/vnd.openxmlformats-officedocument.wordprocessingml.document": ".docx",
+    "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet": ".xlsx",
+}
 _MAGIC = re.compile(
     rb"(?P<png>\x89PNG)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a)|(?P<webp>RIFF.{4}WEBP)|(?P<pdf>%PDF-)", re.S
 )
@@ -75,6 +81,13 @@ def is_file(part: Part) -> bool:
 
 def sniff(data: bytes) -> str | None:
     return match.lastgroup if (match := _MAGIC.match(data)) else None
+
+
+def suffix_for(media_type: str) -> str:
+    """Such as ".pdf" for "application/pdf", or "" if the type is unknown."""
+    import mimetypes
+
+    return _SUFFIX_BY_TYPE.get(media_type) or mimetypes.guess_extension(media_type) or ""
 
 
 def attachment(source: os.PathLike[str] | bytes) -> Part:

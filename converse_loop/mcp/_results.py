@@ -1,20 +1,13 @@
 """What a server answered, as a tool would return it."""
 
 import json
-import mimetypes
 import re
 from base64 import b64decode
 from typing import Any
 
 from .._messages.json import compact, parsed
-from .._messages.media import DOCUMENT_FORMATS, attachment, document, sniff
+from .._messages.media import DOCUMENT_FORMATS, attachment, document, sniff, suffix_for
 from ..errors import ToolError
-
-# Python knows these only where the system has a table of types.
-_OFFICE_TYPES = {
-    "application/vnd.openxmlformats-officedocument.wordprocessingml.document": ".docx",
-    "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet": ".xlsx",
-}
 
 
 def value_of(result: Any) -> Any:
@@ -62,7 +55,7 @@ def _blob(data: bytes, mime_type: str) -> Any:
         return attachment(data)
     if mime_type.startswith("text/") or mime_type.endswith(("json", "xml", "yaml")):
         return data.decode(errors="replace")
-    extension = (_OFFICE_TYPES.get(mime_type) or mimetypes.guess_extension(mime_type) or "").lstrip(".")
+    extension = suffix_for(mime_type).lstrip(".")
     if extension not in DOCUMENT_FORMATS:
         raise ValueError("Bedrock does not read that type.")
     return document(data, format=extension)

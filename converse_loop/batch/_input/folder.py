@@ -4,13 +4,12 @@ import os
 from collections.abc import Collection, Iterator
 from pathlib import Path, PurePosixPath
 
-from ..._messages.media import DOCUMENT_FORMATS
+from ..._messages.media import READABLE_SUFFIXES
 from .. import _s3
 from .records import Record
 
 COLUMN = "file"
 """The one column: the file's path within the folder."""
-_KINDS = {*DOCUMENT_FORMATS, "htm", "markdown", "json", "log", "tsv", "png", "jpg", "jpeg", "gif", "webp"}
 _EXAMPLES = 3
 
 
@@ -29,7 +28,7 @@ def read_folder(place: str, ignored: Collection[str], notes: list[str]) -> Itera
         path = PurePosixPath(name)
         if any(part.startswith((".", "~$")) for part in path.parts) or ".journal" in path.suffix:
             continue
-        if path.suffix[1:].lower() in _KINDS:
+        if path.suffix[1:].lower() in READABLE_SUFFIXES:
             yield Record({COLUMN: name})
         else:
             skipped.append(name)

@@ -1,22 +1,16 @@
 """Between AG-UI's messages and ours."""
 
 import json
-import mimetypes
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ag_ui import core as ui
 
 from ..._messages.json import digest
+from ..._messages.media import suffix_for
 from ...errors import UsageError
 from .._transcript import OPEN, ShownPrompt, ShownReply
 from .reading import LEFT_OUT
-
-_SUFFIXES = {  # Python knows these only where the system lists them.
-    "text/markdown": ".md",
-    "application/vnd.openxmlformats-officedocument.wordprocessingml.document": ".docx",
-    "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet": ".xlsx",
-}
 
 
 def text_in(message: ui.UserMessage | ui.ToolMessage) -> str:
@@ -52,7 +46,7 @@ def _attachment(part: Any) -> dict[str, str]:
     name = part.metadata.get("filename") if isinstance(part.metadata, dict) else None
     if not isinstance(name, str):
         kind = part.source.mime_type.partition(";")[0]
-        name = f"attachment{_SUFFIXES.get(kind) or mimetypes.guess_extension(kind) or ''}"
+        name = f"attachment{suffix_for(kind)}"
     return {"name": name, "data": part.source.value}
 
 
