@@ -190,9 +190,11 @@ class Target:
         """Any tool's result may be cut, and a tool that joined then would cost the whole cache and all thinking.
 
         A request with no tools stays a plain one, which every model can stream and a batch job can take. It gains the
-        tool only when text is left out, which changes the prefix anyway.
+        tool only when text is left out, which changes the prefix anyway. So does a request to a model that we do not
+        know: it gets no cache points, and a small one is led astray by a tool that has nothing to give yet.
         """
-        return plan.recall and bool(self.route.tool_names or question.recall or plan.view.cuts_text)
+        from_the_start = self.route.tool_names and family_of(self.base_model) is not UNKNOWN_FAMILY
+        return plan.recall and bool(from_the_start or question.recall or plan.view.cuts_text)
 
     def _template(self, plan: Plan, *, recall: bool) -> Template:
         key = (self.model, plan.family, plan.thinking, recall, self._native, plan.more_room)

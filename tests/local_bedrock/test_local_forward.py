@@ -221,6 +221,13 @@ def test_images_and_documents_of_text_are_sent_and_other_media_are_refused():
     assert after == {"role": "user", "content": [shown]}
 
 
+def test_an_unknown_model_is_offered_recall_only_once_there_is_something_to_recall():
+    with chat_server(calls(function("add", '{"a": 1234567890}')), says("Done.")) as server:
+        loop(server, tools=[add], max_result_chars=5).run("Go")
+    offered = [[each["function"]["name"] for each in body["tools"]] for body in server.bodies]
+    assert offered == [["add"], ["add", "recall"]]
+
+
 @BOTH
 def test_a_full_context_is_repaired_as_on_bedrock(interface):
     def within_limit(handler, body):
