@@ -161,7 +161,7 @@ def _closed(schema: Schema, objects: list[Schema]) -> Schema:
 
 
 def nodes_in(core_schema: Any) -> Iterator[Any]:
-    """Everything in a JSON Schema or in one of pydantic's core schemas, at any depth, but for the values of defaults."""
+    """Everything in a JSON Schema or a pydantic core schema, at any depth, but for the values of defaults."""
     yield core_schema
     if isinstance(core_schema, dict):
         is_default = core_schema.get("type") == "default" and "schema" in core_schema
