@@ -166,12 +166,22 @@ def read_head(record: bytes) -> Json:
         return head
 
 
+def head_of(read: Read, key: str = STATE) -> Json | None:
+    """The decoded state record of that name, or None if there is none."""
+    record = read(key).get(key)
+    return None if record is None else read_head(record)
+
+
+def nonce_of(read: Read) -> str | None:
+    """The nonce of the conversation that is stored now. After a deletion or an expiry, a name may have another."""
+    return (head_of(read) or {}).get("nonce")
+
+
 def load(read: Read, key: str = STATE) -> State | None:
     """The state that the record `key` describes, with its whole history, or None if there is no such record."""
-    record = read(key).get(key)
-    if record is None:
+    if (head := head_of(read, key)) is None:
         return None
-    state = state_from(read_head(record), read)
+    state = state_from(head, read)
     return state._replace(messages=list(map(with_files, state.messages)))
 
 
@@ -219,8 +229,8 @@ def _with_messages(state: State, count: int, read: Read, read_from: ReadFrom | N
 def all_messages(state: State, read: Read) -> list[Message]:
     """The history, with what was left unread."""
     with reading():
-        records, head = read("m/"), read(STATE).get(STATE)
-        if head is None or read_head(head).get("nonce") != state.nonce:
+        records = read("m/")
+        if nonce_of(read) != state.nonce:
             raise SessionError(_GONE)
         return [
             decode(records[message_key(state, position)], read) if message is UNREAD else message
@@ -260,9 +270,8 @@ def info(state: State, session: str, owner: str | None, updated: float) -> Json:
 
 def info_of(key: str, read: Read) -> Json | None:
     """None for a batch's row, or if there is no such session. Format 1 kept neither the owner nor the time."""
-    if (record := read(STATE).get(STATE)) is None:
+    if (head := head_of(read)) is None:
         return None
-    head = read_head(record)
     if head["format"] > 1:
         listed: Json | None = head["info"]
         if listed is None or head["format"] == VERSION:

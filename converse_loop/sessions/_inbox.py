@@ -6,9 +6,10 @@ needs no more than a store's four methods, and passes through whatever a subclas
 
 import time
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
-from ._format import STATE, decode, encode, read_head
+from ._format import decode, encode, nonce_of
 from ._lease import update
 from ._store import SessionStore, inbox_key
 
@@ -76,8 +77,7 @@ class Inbox:
         update(self._store, inbox_key(self._key), _RECORD, rewrite)
 
     def _conversation(self) -> str | None:
-        record = self._store.read(self._key, STATE).get(STATE)
-        return None if record is None else read_head(record).get("nonce")
+        return nonce_of(partial(self._store.read, self._key))
 
 
 def _meant_for(conversation: str | None, notes: _Notes) -> _Notes:

@@ -102,8 +102,8 @@ class Records:
 
     def metadata(self) -> Mapping[str, Any] | None:
         """What the session's runs were last given as `metadata`, or None if there is no such session."""
-        record = self._record(STATE)
-        return None if record is None else _format.read_head(record).get("metadata", {})
+        head = _format.head_of(self._read)
+        return None if head is None else head.get("metadata", {})
 
     def past(self, state: State, request: RunRequest) -> Past:
         if request.key and (same := self._run_of(request.key, state)):
@@ -120,8 +120,8 @@ class Records:
     def _run_of(self, key: str, state: State) -> State | None:
         if key in state.run.requests:
             return state
-        record = self._record(f"r/{key}") if state.messages else None
-        return None if record is None else _format.state_from(_format.read_head(record), self._read, self._read_from)
+        head = _format.head_of(self._read, f"r/{key}") if state.messages else None
+        return None if head is None else _format.state_from(head, self._read, self._read_from)
 
     def all_messages(self, state: State) -> list[Message]:
         if self._store is None or state.memory.summary is None:

@@ -77,8 +77,8 @@ class _Stored:
         return with_files(_format.decode(self._messages[f"m/{_format.place_of(position, generation)}"], self._read))
 
     def _records(self, prefix: str) -> dict[str, bytes]:
-        records, head = dict(self._read(prefix)), self._read(_format.STATE).get(_format.STATE)
-        if head is None or _format.read_head(head).get("nonce") != self._nonce:
+        records = dict(self._read(prefix))
+        if _format.nonce_of(self._read) != self._nonce:
             raise SessionError("This session was deleted or has expired, so its requests cannot be rebuilt.")
         return records
 
@@ -109,8 +109,8 @@ class _Recipe:
 def read_turns(store: SessionStore, session: str, owner: str | None) -> list[Turn]:
     """A session's turns, oldest first. This takes no lease."""
     read = partial(store.read, key_of(session, owner))
-    record = read(_format.STATE).get(_format.STATE)
-    if record is None or not (log := (head := _format.read_head(record)).get("turns")):
+    head = _format.head_of(read)
+    if head is None or not (log := head.get("turns")):
         return []
     with _format.reading():
         pages = read(PAGES) if log["pages"] else {}
