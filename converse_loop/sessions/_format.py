@@ -188,8 +188,8 @@ def load(read: Read, key: str = STATE) -> State | None:
 def state_from(head: Json, read: Read, read_from: ReadFrom | None = None) -> State:
     """With `read_from`, messages that a summary stands for are left unread."""
     with reading():
-        if head["format"] == 1:
-            return _from_format_1(head, read)
+        if _migration.has_ledger(head):
+            return _migration.read_format_1(head, read, decode)
         head = _migration.current_head(head)
         state = _with_messages(_fields.read_state(head), head["messages"], read, read_from)
         if head["stop_reason"] is None:
@@ -245,15 +245,6 @@ def one_message(state: State, position: int, read: Read) -> Message:
         return message
 
 
-def _from_format_1(head: Json, read: Read) -> State:
-    messages, results = read("m/"), read("c/") if head["results"] else {}
-    return _migration.read_format_1(
-        head["ledger"],
-        [decode(messages[f"m/{position:08}"]) for position in range(head["messages"])],
-        {index: decode(results[f"c/{index}"]) for index in head["results"]},
-    )
-
-
 def info(state: State, session: str, owner: str | None, updated: float) -> Json:
     """What a list of sessions shows."""
     return {
@@ -269,15 +260,14 @@ def info(state: State, session: str, owner: str | None, updated: float) -> Json:
 
 
 def info_of(key: str, read: Read) -> Json | None:
-    """None for a batch's row, or if there is no such session. Format 1 kept neither the owner nor the time."""
+    """A stored session's info, or None for a batch's row or if there is no such session."""
     if (head := head_of(read)) is None:
         return None
-    if head["format"] > 1:
+    if head["format"] == VERSION:
         listed: Json | None = head["info"]
-        if listed is None or head["format"] == VERSION:
-            return listed
-        return info(state_from(head, read), listed["id"], listed["owner"], listed["updated"])
-    return None if key.startswith("row/") else info(state_from(head, read), key, None, 0.0)
+        return listed
+    listed_as = _migration.listed_as(key, head)
+    return None if listed_as is None else info(state_from(head, read), *listed_as)
 
 
 @contextmanager

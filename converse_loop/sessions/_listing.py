@@ -12,7 +12,7 @@ from .._messages.json import digest
 from .._messages.parts import log
 from ..errors import SessionError
 from ..events import ToolCall, WaitingCall
-from . import _format
+from . import _format, _migration
 from ._store import SessionStore
 
 QUEUES = ("pending", "waiting", "unknown")
@@ -70,7 +70,7 @@ def queues_of(pending: bool, waiting: bool, unknown: bool) -> list[str]:
 def info_in(state: bytes) -> Mapping[str, Any] | None:
     """A state record's info: None if the session is not for listing, and empty if the record does not tell.
 
-    It does not in format 1, nor when a subclass has encrypted it.
+    A record does not tell if it is too old to have an info, or if a subclass has encrypted it.
     """
     try:
         info: Mapping[str, Any] | None = _format.decode(state)["info"]
@@ -103,7 +103,7 @@ def describe(
 ) -> Iterator[SessionInfo]:
     """Those of the sessions that have this owner, if one is given, and that are in all of these queues."""
     for key, known in found:
-        info = known if known and _is_enough(known) else read_info(key, partial(store.read, key))
+        info = (known and _migration.current_info(known)) or read_info(key, partial(store.read, key))
         if not info or owner not in (None, info["owner"]) or not all(map(info.get, queues)):
             continue
         yield SessionInfo(
@@ -113,19 +113,12 @@ def describe(
             updated=datetime.fromtimestamp(info["updated"], UTC),
             pending=[ToolCall(**_fields(call)) for call in info["pending"]],
             waiting=[
-                WaitingCall(**_fields(call), data=call["data"], ask_user=call["ask_user"])
-                for call in info.get("waiting", ())
+                WaitingCall(**_fields(call), data=call["data"], ask_user=call["ask_user"]) for call in info["waiting"]
             ],
-            unknown=[ToolCall(**_fields(call)) for call in info.get("unknown", ())],
-            metadata=info.get("metadata", {}),
+            unknown=[ToolCall(**_fields(call)) for call in info["unknown"]],
+            metadata=info["metadata"],
         )
 
 
 def _fields(call: Mapping[str, Any]) -> dict[str, Any]:
-    named = {name: call[name] for name in ("id", "name", "input")}
-    return named | {"parent": call.get("parent"), "hidden": tuple(call.get("hidden", ()))}
-
-
-def _is_enough(info: Mapping[str, Any]) -> bool:
-    """An info of format 2 does not say which arguments are hidden, and migrating its state finds that out."""
-    return all("hidden" in call for call in info["pending"])
+    return {name: call[name] for name in ("id", "name", "input", "parent")} | {"hidden": tuple(call["hidden"])}

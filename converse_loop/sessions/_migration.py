@@ -5,7 +5,8 @@ reply's results, each in a record `c/<index>`. Format 2 described a call by its 
 was kept apart from its reply, and knew of earlier calls only those whose outcome was unknown.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from .._core.calls import Answer, Call, Decision, Ending, OpenReply, Stage
 from .._core.progress import denial
@@ -17,6 +18,27 @@ from .._messages.parts import FINISHED, Message, Part, parts_of
 from ._fields import Json
 
 _UNKNOWN = {"ending": {"outcome": "unknown", "content": [], "seconds": 0.0}}
+
+# Lists of sessions.
+
+
+def listed_as(key: str, head: Json) -> tuple[str, str | None, float] | None:
+    """An old session's id, owner and time, or None for a batch's row. Format 1 kept neither the owner nor the time."""
+    if has_ledger(head):
+        return None if key.startswith("row/") else (key, None, 0.0)
+    info = head["info"]
+    return None if info is None else (info["id"], info["owner"], info["updated"])
+
+
+def current_info(info: Mapping[str, Any]) -> Mapping[str, Any] | None:
+    """An index's info with all of today's keys, or None if it must be made again from the session's records.
+
+    Format 2 did not say which arguments of a pending call are hidden, and only migrating its state finds that out.
+    """
+    if not all("hidden" in call for call in info["pending"]):
+        return None
+    return {"waiting": [], "unknown": [], "metadata": {}, **info}
+
 
 # Format 2.
 
@@ -95,7 +117,20 @@ def current_call(asked: Call, record: Json) -> Json:
 _AS_DECLARED_NOW = Traits(idempotent=True, asks=Asks.ALWAYS)
 
 
-def read_format_1(ledger: Json, messages: list[Message], results: Mapping[int, Part]) -> State:
+def has_ledger(head: Json) -> bool:
+    return bool(head["format"] == 1)
+
+
+def read_format_1(head: Json, read: Callable[[str], Mapping[str, bytes]], decode: Callable[[bytes], Any]) -> State:
+    messages, results = read("m/"), read("c/") if head["results"] else {}
+    return _from_ledger(
+        head["ledger"],
+        [decode(messages[f"m/{position:08}"]) for position in range(head["messages"])],
+        {index: decode(results[f"c/{index}"]) for index in head["results"]},
+    )
+
+
+def _from_ledger(ledger: Json, messages: list[Message], results: Mapping[int, Part]) -> State:
     state = State(ledger["nonce"], messages=messages, memory=Memory(view=_view(ledger["view"])))
 
     def call_at(position: int, index: int) -> Call:
