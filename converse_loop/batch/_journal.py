@@ -20,7 +20,7 @@ from . import _notes
 if TYPE_CHECKING:
     from ..sessions._sqlite.database import Database
 
-_APPLICATION_ID, _VERSION = 0x434C4F50, 2  # The first is "CLOP". The second is that of the table, and not of its notes.
+_VERSION = 2  # This is the version of the table. Its notes carry a format of their own.
 _TABLE = "CREATE TABLE records (session TEXT, name TEXT, value BLOB NOT NULL, PRIMARY KEY (session, name))"
 _LAST = "\U0010ffff"  # A prefix followed by this sorts after every name that has the prefix.
 _STATEMENT_RECORDS = 300  # Within the oldest limit on a statement's parameters.
@@ -67,13 +67,10 @@ class JournalReader(SessionStore):
 
     def is_journal(self) -> bool:
         """False for an empty file. Raises for another program's, and for one of a newer format."""
-        query = "SELECT (SELECT count(*) FROM sqlite_master), * FROM pragma_application_id, pragma_user_version"
-        tables, kind, version = self._database.run(lambda db: db.execute(query).fetchall()[0])
-        if tables and kind != _APPLICATION_ID:
-            raise SessionError(f"{self.path} is another program's database. Choose another file.")
-        if tables and version > _VERSION:
+        version = self._database.run(self._database.version)
+        if version is not None and version > _VERSION:
             raise SessionError(f"{self.path} is no journal that this release can open. Upgrade converse-loop.")
-        return bool(tables)
+        return version is not None
 
     def is_running(self) -> bool:
         if not _lock_path(self.path).exists():
@@ -121,10 +118,14 @@ class Journal(JournalReader):
         if not self.is_journal():
             with suppress(OSError):  # An empty file that someone else made.
                 os.chmod(self.path, 0o600)
-            self._database.run(_create, "BEGIN EXCLUSIVE")
+            self._database.run(self._create, "BEGIN EXCLUSIVE")
         self._database.run(lambda db: db.execute("PRAGMA journal_mode = WAL").fetchall())
         for session in self.sessions():
             self._may_exist[hash(session) % _SLOTS] = True
+
+    def _create(self, db: Connection) -> None:
+        db.execute(_TABLE)
+        self._database.set_version(db, _VERSION)
 
     def read(self, session: str, prefix: str) -> dict[str, bytes]:
         return super().read(session, prefix) if self._may_exist[hash(session) % _SLOTS] else {}
@@ -194,11 +195,6 @@ class Journal(JournalReader):
         finally:
             super().close()
             self._lock.close()
-
-
-def _create(db: Connection) -> None:
-    for statement in (_TABLE, f"PRAGMA application_id = {_APPLICATION_ID}", f"PRAGMA user_version = {_VERSION}"):
-        db.execute(statement)
 
 
 def _insert(records: _Records, db: Connection) -> None:

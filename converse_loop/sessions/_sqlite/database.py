@@ -21,6 +21,7 @@ T = TypeVar("T")
 MEMORY = ":memory:"
 PATIENCE = 30.0
 """Seconds to wait for another process to finish with the file."""
+_APPLICATION_ID = 0x434C4F50  # "CLOP"
 _ONE_WAIT = 0.05  # SQLite's own waiting is deaf to Ctrl-C, and keeps the other threads from the connection.
 
 
@@ -70,6 +71,19 @@ class Database:
             if alone:
                 self.disconnect()
             time.sleep(random.SystemRandom().uniform(0, _ONE_WAIT) if alone else 0.002)
+
+    def version(self, db: Connection) -> int | None:
+        """The version of the file's tables, or None if it has none. This raises for another program's file."""
+        query = "SELECT (SELECT count(*) FROM sqlite_master), * FROM pragma_application_id, pragma_user_version"
+        tables, application, version = db.execute(query).fetchall()[0]
+        if tables and application != _APPLICATION_ID:
+            raise SessionError(f"{self.path} is another program's database. Choose another file.")
+        return int(version) if tables else None
+
+    def set_version(self, db: Connection, version: int) -> None:
+        """Mark the file as ours, and its tables as being of this version."""
+        db.execute(f"PRAGMA application_id = {_APPLICATION_ID}").fetchall()
+        db.execute(f"PRAGMA user_version = {version}").fetchall()
 
     def _idle_connection(self) -> Connection:
         if self._closed:

@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from sqlite3 import Connection
 
 VERSION = 3
-_APPLICATION_ID = 0x434C4F50  # "CLOP"
 _PAGE_BYTES = 512
 _LEASES = (
     "CREATE TABLE sessions (id TEXT PRIMARY KEY, owner TEXT, until REAL NOT NULL, expires REAL) WITHOUT ROWID",
@@ -56,13 +55,13 @@ def prepare(database: Database) -> None:
 
 
 def _prepare(database: Database, db: Connection) -> None:
-    version = _version(db, database.path)
+    version = _version(database, db)
     if version == VERSION:
         return
     if version < 2:
         _shrink_pages(db, version)
     db.execute("BEGIN EXCLUSIVE")
-    version = _version(db, database.path)  # Another process may have come first.
+    version = _version(database, db)  # Another process may have come first.
     if version == 0:
         with suppress(OSError):  # An empty file that someone else made, or no file at all.
             os.chmod(database.path, 0o600)
@@ -73,21 +72,15 @@ def _prepare(database: Database, db: Connection) -> None:
         _execute(db, *_VERSION_3)
     if version == 1:
         _pad_and_list(db)
-    _execute(db, f"PRAGMA application_id = {_APPLICATION_ID}", f"PRAGMA user_version = {VERSION}")
+    database.set_version(db, VERSION)
 
 
-def _version(db: Connection, path: str) -> int:
+def _version(database: Database, db: Connection) -> int:
     """The version of the file's tables, or 0 if it has none."""
-    tables, kind, version = db.execute(
-        "SELECT (SELECT count(*) FROM sqlite_master), * FROM pragma_application_id, pragma_user_version"
-    ).fetchall()[0]
-    if not tables:
-        return 0
-    if kind != _APPLICATION_ID:
-        raise SessionError(f"{path} is another program's database. Choose another file.")
+    version = database.version(db) or 0
     if version > VERSION:
-        raise SessionError(f"{path} has format {version}. Upgrade converse-loop to open it.")
-    return int(version)
+        raise SessionError(f"{database.path} has format {version}. Upgrade converse-loop to open it.")
+    return version
 
 
 def _shrink_pages(db: Connection, version: int) -> None:
