@@ -69,7 +69,7 @@ def _state(ledger: Ledger, row: Row, found: _survey.Survey) -> str:
     if row.problem:
         return "that cannot run"
     try:
-        run = ledger.summary(ledger.choose(row, ledger.attempts(row)).session)
+        run = ledger.summary(ledger.session_of(row))
     except WouldRepeat:
         return HELD
     return HELD if row.number in found.suspects else "finished already" if run and run.is_finished else _DUE

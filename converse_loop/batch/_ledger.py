@@ -79,7 +79,11 @@ class Ledger:
         return run_summary(self.store, session, self._loop)
 
     def has_acted(self, attempt: Attempt) -> bool:
-        return attempt.may_act and bool((run := self.summary(attempt.session)) and run.has_acted)
+        return attempt.may_act and self.has_acted_in(attempt.session)
+
+    def has_acted_in(self, session: str) -> bool:
+        run = self.summary(session)
+        return run is not None and run.has_acted
 
     def was_a_trial(self, run: RunSummary) -> bool:
         """Whether its last reply came from the stand-in of `--offline`, and a real model is to answer now."""
@@ -112,6 +116,10 @@ class Ledger:
                 "Put them back as they were, or pass --rerun to run it again."
             )
         return self._kept(row, acted)
+
+    def session_of(self, row: Row) -> str:
+        """The session that the row would run in. Raises WouldRepeat where that needs permission."""
+        return self.choose(row, self.attempts(row)).session
 
     def _is_unchanged(self, row: Row, attempt: Attempt) -> bool:
         """What `keep_done` has kept is still a change to `rerun`."""
@@ -156,7 +164,7 @@ class Ledger:
     def awaiting_reply(self, row: Row) -> str | None:
         """The session that the row would run in, if that has had no reply yet."""
         try:
-            session = self.choose(row, self.attempts(row)).session
+            session = self.session_of(row)
         except WouldRepeat:
             return None
         return None if (run := self.summary(session)) and run.has_reply else session

@@ -80,11 +80,10 @@ def run_batch(
     if job is not None and not is_file:
         raise UsageError("A job needs journal=PATH, which is what keeps it from being paid for twice.")
     allowance = Allowance(tokens_per_minute, requests_per_minute, token_budget, cost_budget)
-    choice, attached = Choice(keep_done, rerun, run_new), [attach] if isinstance(attach, str) else attach
     plan = BatchPlan(
         concurrency,
         allowance,
-        choice,
+        Choice(keep_done, rerun, run_new),
         approvals or {},
         results or {},
         context,
@@ -92,7 +91,7 @@ def run_batch(
         sample=sample,
         dedupe=dedupe,
     )
-    rows = Input(items, Reading(template, id_column, attached, encoding, sheet, header_row, skip_rows))
+    rows = Input(items, Reading(template, id_column, attach, encoding, sheet, header_row, skip_rows))
 
     def run() -> Generator[Outcome, None, None]:
         with rows, ExitStack() as stack, sigterm_as_ctrl_c():

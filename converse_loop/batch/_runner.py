@@ -88,7 +88,7 @@ class RowRunner:
         outcome = partial(Outcome, row.id, line=row.line, row=row.columns)
         ended = outcome(None, otherwise)
         try:
-            session = self.ledger and self.ledger.choose(row, self.ledger.attempts(row)).session
+            session = self.ledger and self.ledger.session_of(row)
             if self.ledger and session and (run := self.ledger.summary(session)):
                 ended = outcome(self.loop.read(session), None if run.is_finished else otherwise, session)
         except WouldRepeat as error:

@@ -2,8 +2,8 @@
 
 import pickle
 import tempfile
-from collections.abc import Iterable, Iterator
-from typing import IO, Generic, TypeVar
+from collections.abc import Iterator
+from typing import Generic, TypeVar
 
 T = TypeVar("T")
 
@@ -11,12 +11,10 @@ T = TypeVar("T")
 class Spool(Generic[T]):
     """Append to it, then read it any number of times. Its file is private, and has no name."""
 
-    def __init__(self, items: Iterable[T] = ()) -> None:
-        self._file = _private_file()
+    def __init__(self) -> None:
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
         self._in_memory: dict[int, T] = {}
         self._extent = (0, 0)  # Items and bytes, in one value: Ctrl-C leaves an item wholly in, or wholly out.
-        for item in items:
-            self.append(item)
 
     def __len__(self) -> int:
         return self._extent[0]
@@ -41,7 +39,3 @@ class Spool(Generic[T]):
 
     def close(self) -> None:
         self._file.close()
-
-
-def _private_file() -> IO[bytes]:
-    return tempfile.TemporaryFile()

@@ -104,7 +104,7 @@ def survey(ledger: Ledger, rows: Iterable[Row], selected: Set[int] | None = None
     if new and ledger.may_act:
         strays -= {each.session for name in absent for each in ledger.noted(name)} if strays else set()
         found.gone = sum(any(map(ledger.has_acted, ledger.noted(name))) for name in absent)
-        found.gone += sum(bool((run := ledger.summary(session)) and run.has_acted) for session in strays)
+        found.gone += sum(map(ledger.has_acted_in, strays))
     if found.gone and ledger.choice.trusts_new_rows:  # The user has answered, so those rows are not missed again.
         known, nameless = known - absent, claimed
     elif found.gone:

@@ -60,8 +60,6 @@ def evaluate(
         options: `run_batch`'s others, such as `template` and `concurrency`. A budget covers all the loops together.
     """
     given = {each.name: options.pop(each.name) for each in fields(Reading) if each.name in options}
-    if isinstance(given.get("attach"), str):
-        given["attach"] = [given["attach"]]
     named = {"loop": loops} if isinstance(loops, Loop) else loops
     with Input(items, Reading(**given)) as rows:
         for note in rows.findings.notes:

@@ -27,11 +27,15 @@ class Reading:
 
     template: str | None = None
     id_column: str | None = None
-    attach: Sequence[str] = ()
+    attach: str | Sequence[str] = ()
     encoding: str | None = None
     sheet: str | None = None
     header_row: int | None = None
     skip_rows: str | Iterable[int] | None = None
+
+    def row_template(self, base: str = "") -> RowTemplate:
+        attach = [self.attach] if isinstance(self.attach, str) else self.attach
+        return RowTemplate(self.template, self.id_column, attach, base)
 
     def lookup(self, source: str, template: RowTemplate) -> Lookup:
         if self.header_row is not None and not (isinstance(self.header_row, int) and self.header_row > 0):
@@ -67,14 +71,14 @@ class Input:
             self.name = PurePath(place if _s3.is_url(place) else os.path.abspath(place)).name
             self._load_table(place, self._rows_at(place, reading, ignored))
         elif is_frame(items):
-            template = RowTemplate(reading.template, reading.id_column, reading.attach)
+            template = reading.row_template()
             lookup = without_rows(reading.lookup("The data frame", template))
             records = read_frame(items, lookup, self.findings)
             self._load_table(lookup.source, map(template.row, records), may_be_empty=True)
         elif isinstance(items, Mapping | bytes) or not isinstance(items, Iterable):
             raise UsageError(f"items is a list or an iterator of rows, a frame or a path, not {type(items).__name__}.")
         else:
-            template = RowTemplate(reading.template, reading.id_column, reading.attach)
+            template = reading.row_template()
             without_rows(reading.lookup("A list of rows", template))
             self._unread = identify(_item_row(item, template) for item in items)
 
@@ -88,7 +92,7 @@ class Input:
         if place != STDIN and not (_s3.head(place) if _s3.is_url(place) else os.path.exists(place)):
             raise UsageError(f"{place[:200]} is not a file or a folder.")
         base = place.rpartition("/")[0] if _s3.is_url(place) else os.path.dirname(place)
-        template = RowTemplate(reading.template, reading.id_column, reading.attach, base)
+        template = reading.row_template(base)
         lookup = reading.lookup("Standard input" if place == STDIN else place, template)
         records = read_file(place, lookup, self.findings, encoding=reading.encoding, sheet=reading.sheet)
         return map(template.row, records)

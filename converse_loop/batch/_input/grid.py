@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ...errors import UsageError
 from .._cells import folded, text_of
 from .header import Cells, Header
-from .records import ErrorValue, Findings, Lookup, Record, distinct, named
+from .records import ErrorValue, Findings, Lookup, Record, named
 
 _SAMPLE = 20  # The rows that show what a column usually holds.
 _MOST_FOOTNOTES = 20
@@ -50,8 +50,7 @@ def records(
 ) -> Iterator[Record]:
     """Rows that the file itself marks as no data are skipped, with a note. Where that is unclear, this raises."""
     names = [name or f"column {number}" for number, name in enumerate(header.names, 1)]
-    keys = distinct(names)
-    findings.headings |= {key: name for key, name in zip(keys, names, strict=True) if key != name}
+    keys = findings.distinct_keys(names)
     unnamed = [name for name, given in zip(names, header.names, strict=True) if not given]
     rows = _below(header, lines, lookup)
     for line, texts, _ in rows if lookup.skip_rows is not None else _Sieve(header, lookup, findings).data(rows):
@@ -73,7 +72,7 @@ def _below(header: Header, lines: Iterable[Line], lookup: Lookup) -> Iterator[_S
     """Without empty rows, repeats of the header, and the rows that the user has named."""
     again, follows_a_gap = [name.casefold() for name in header.names], False
     for line in lines:
-        if line.number <= header.line or any(line.number in some for some in lookup.skip_rows or ()):
+        if line.number <= header.line or lookup.skips(line.number):
             continue
         texts = list(map(text_of, line.cells or ()))
         if line.cells is not None and not any(texts):

@@ -33,6 +33,9 @@ class Lookup(NamedTuple):
     skip_rows: Sequence[range] | None = None
     """Given even if empty, this says that every other row under the header is data."""
 
+    def skips(self, line: int) -> bool:
+        return any(line in some for some in self.skip_rows or ())
+
 
 def without_rows(lookup: Lookup) -> Lookup:
     """For an input that has no header row to find."""
@@ -51,6 +54,12 @@ class Findings:
     """For a name that was made up to tell repeated columns apart, the name in the file."""
     parquet: IO[bytes] | None = None
     """A copy of a Parquet input, whose columns a Parquet output takes over as they are."""
+
+    def distinct_keys(self, names: Sequence[str]) -> list[str]:
+        """A key for each column, with the heading of each repeated column noted."""
+        keys = distinct(names)
+        self.headings |= {key: name for key, name in zip(keys, names, strict=True) if key != name}
+        return keys
 
 
 class ErrorValue(str):

@@ -8,7 +8,7 @@ from typing import IO, Any
 from ...errors import MissingExtra, UsageError
 from .._cells import as_shown, folded
 from .header import no_header
-from .records import Findings, Lookup, Record, distinct, named
+from .records import Findings, Lookup, Record, named
 
 _CHUNK_ROWS = 1024
 
@@ -82,8 +82,7 @@ def _records(
     names = list(map(str, columns))
     if not set(map(folded, names)).issuperset(lookup.wanted):
         raise no_header([(1, names)], lookup)
-    keys = distinct(names)
-    findings.headings |= {key: name for key, name in zip(keys, names, strict=True) if key != name}
+    keys = findings.distinct_keys(names)
     for row in rows:
         cells = list(map(as_shown, row))
         yield Record(named(names, cells), as_written=named(keys, cells) if findings.headings else None)

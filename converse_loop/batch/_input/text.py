@@ -52,8 +52,7 @@ def read_text(file: IO[bytes], suffix: str, encoding: str, lookup: Lookup, findi
         return _json_lines(lines)
     if set(lookup.wanted) != {"prompt"} or lookup.header_row or _begins_with_header(head, first, lookup):
         return _table(head, lines, lookup, findings)
-    kept = ((line, text) for line, text in lines if not any(line in some for some in lookup.skip_rows or ()))
-    return (Record({"prompt": text.strip()}, line) for line, text in kept if text.strip())
+    return (Record({"prompt": text.strip()}, line) for line, text in lines if text.strip() and not lookup.skips(line))
 
 
 def _lines(file: IO[bytes], source: str, encoding: str) -> Lines:
