@@ -1,5 +1,6 @@
 """A run that has been asked for and allowed, and that a front carries out in its own way."""
 
+import os
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -8,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from .. import Loop, Result, RunOptions, _access
+from .._messages.json import digest
 from .._messages.media import Content, is_file, to_messages
 from .._messages.parts import parts_of, reply_end
 from .._result import log_unknown
@@ -85,3 +87,8 @@ class AllowedRun:
             messages = to_messages(self.prompt) or vars(error)["result"].messages
             return any(is_file(part) for message in messages[reply_end(messages) :] for part in parts_of(message))
         return False
+
+
+def new_session(principal: str | None, request_id: str | None) -> str:
+    """The name for a first message's session. A duplicate of the message must find the session that it began."""
+    return os.urandom(16).hex() if request_id is None else digest(principal, request_id)

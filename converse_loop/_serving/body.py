@@ -9,7 +9,9 @@ from .. import Approve, Deny
 from .._messages.json import parsed
 from .._messages.media import DOCUMENT_FORMATS, MAX_BYTES, document, image, max_bytes, sniff
 from .._messages.parts import Part
+from .._options import RunOptions
 from ..errors import ToolError, UsageError
+from .caller import Caller
 from .http import Refusal, too_large
 
 MAX_BODY_BYTES = 256 * 1024
@@ -111,7 +113,19 @@ def decoded(text: str, what: str) -> bytes:
         raise UsageError(f"{what} is not in base64.") from None
 
 
-def results_in(body: Mapping[str, Any]) -> dict[str, Any]:
+def options_in(body: Mapping[str, Any], approver: Caller | None = None) -> RunOptions:
+    """The options that any sender may set. The `approver` is recorded with each decision, and approved calls see it."""
+    return RunOptions(
+        session=body.get("session"),
+        request_id=body.get("request_id"),
+        approvals=_decisions(body.get("approvals"), approver),
+        results=_results_in(body),
+        if_busy=body.get("if_busy") or "raise",
+        regenerate=bool(body.get("regenerate")),
+    )
+
+
+def _results_in(body: Mapping[str, Any]) -> dict[str, Any]:
     """The results of deferred calls. Errors have a field of their own, since any JSON may be a tool's value."""
     values, errors = body.get("results"), body.get("tool_errors")
     if not isinstance(values, Mapping | None):
@@ -126,23 +140,23 @@ def results_in(body: Mapping[str, Any]) -> dict[str, Any]:
     return {**values, **{call_id: ToolError(text) for call_id, text in errors.items()}}
 
 
-def decisions(approvals: Any, by: str | None = None, context: Any = None) -> dict[str, Approve | Deny]:
-    """`by` is recorded with each decision, and `context` is what an approved call is given."""
+def _decisions(approvals: Any, approver: Caller | None) -> dict[str, Approve | Deny]:
     if not isinstance(approvals, Mapping | None):
         raise UsageError("'approvals' must be an object, with a decision for each pending call's id.")
-    return {call_id: _decision(given, by, context) for call_id, given in (approvals or {}).items()}
+    return {call_id: _decision(given, approver) for call_id, given in (approvals or {}).items()}
 
 
-def _decision(given: Any, by: str | None, context: Any) -> Approve | Deny:
+def _decision(given: Any, approver: Caller | None) -> Approve | Deny:
+    by = approver.id if approver else None
     match given:
         case True:
-            return Approve(None, by, context=context)
+            return Approve(None, by, context=approver)
         case False:
             return Deny("", by)
         case str(reason):
             return Deny(reason, by)
         case {"input": dict(edited), **others} if not others:
-            return Approve(edited, by, context=context)
+            return Approve(edited, by, context=approver)
     raise UsageError('A decision is true, false, a reason for denying the call, or {"input": its new arguments}.')
 
 

@@ -1,6 +1,5 @@
 """The routes, and who may do what on them."""
 
-import os
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -9,11 +8,10 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from .. import Loop, RunOptions, _access
-from .._messages.json import digest
 from ..errors import UsageError
 from ..sessions import SessionInfo, SessionStore
-from .allowed import AllowedRun
-from .body import Sizes, attached, check_fields, decisions, parse_body, prompt_with, results_in
+from .allowed import AllowedRun, new_session
+from .body import Sizes, attached, check_fields, options_in, parse_body, prompt_with
 from .caller import Caller
 from .cors import Cors
 from .http import NO_SUCH_SESSION, HttpRequest, HttpResponse, Refusal, application_code
@@ -79,15 +77,8 @@ class Service:
             raise Refusal(403, "Only a session's owner may send a prompt or an answer, or stop it.")
 
         prompt = prompt_with(body.get("prompt"), attached(body, self.sizes.attachments))
-        options = RunOptions(
-            session=body.get("session"),
-            owner=_owner_key(caller),
-            request_id=body.get("request_id"),
-            approvals=decisions(body.get("approvals"), by=caller.id, context=caller),
-            results=results_in(body),
-            if_busy=body.get("if_busy") or "raise",
-            regenerate=bool(body.get("regenerate")),
-        )
+        options = options_in(body, caller)
+        options["owner"] = _owner_key(caller)
         _access.check_arguments(prompt, options)
         if body.get("stop"):
             return self._stop(caller, body["session"])
@@ -104,7 +95,8 @@ class Service:
                 f"Without signing in, a conversation's id must be {UNGUESSABLE} random characters or more."
             )
         if not session and loop.sessions is not None:
-            options["session"] = _new_session(caller, options["request_id"])
+            _require_unguessable(caller, options["request_id"])
+            options["session"] = new_session(caller.id, options["request_id"])
         options["context"], options["metadata"] = caller, self.owners.to_remember(caller, loop)
         return ViewedRun(AllowedRun(loop, prompt, options, must_exist, caller), self.view(loop, caller))
 
@@ -231,16 +223,12 @@ def _required(store: SessionStore | None) -> SessionStore:
     return store
 
 
-def _new_session(caller: Caller, request_id: str | None) -> str:
-    """A duplicate of a first message must find the session that it began."""
-    if request_id is None:
-        return os.urandom(16).hex()
-    if caller.id is None and len(request_id) < UNGUESSABLE:
+def _require_unguessable(caller: Caller, request_id: str | None) -> None:
+    if caller.id is None and request_id is not None and len(request_id) < UNGUESSABLE:
         raise UsageError(
             f"Without signing in, a first message's request_id must be {UNGUESSABLE} random characters or more, "
             "as a UUID is. Whoever guessed a shorter one would get the conversation."
         )
-    return digest(caller.id, request_id)
 
 
 def _page(

@@ -1,16 +1,14 @@
 """Direct events. Whoever may send one is trusted: with any session, with approvals, and to say who it acts for."""
 
-import os
 import sys
 from collections.abc import Mapping
 from typing import Any
 
 from .. import Loop, RunOptions, _access
-from .._messages.json import digest
 from .._messages.media import MEDIA
 from .._result import log_unknown
-from .._serving.allowed import AllowedRun
-from .._serving.body import attached, check_fields, decisions, decoded, prompt_with, results_in
+from .._serving.allowed import AllowedRun, new_session
+from .._serving.body import attached, check_fields, decoded, options_in, prompt_with
 from .._serving.caller import Caller, from_metadata
 from .._serving.http import Refusal
 from .._serving.owners import Owners, remembered
@@ -55,7 +53,7 @@ def run_for(owners: Owners, event: Mapping[str, Any], retry_id: str | None) -> A
     """`retry_id` is the same each time that the event is delivered. It stands in for a missing `request_id`."""
     prompt, options = _read(event)
     request_id = options["request_id"] or retry_id
-    session = options["session"] or (session_of(request_id) if request_id else os.urandom(16).hex())
+    session = options["session"] or new_session(None, request_id)
     loop, options["metadata"] = _loop_for(owners, event, session)
     if loop.sessions is not None:
         options["session"], options["request_id"] = session, request_id
@@ -73,16 +71,8 @@ def _read(event: Mapping[str, Any]) -> tuple[Any, RunOptions]:
         raise UsageError(str(refusal)) from None
     if event.get("claims") is not None and not (isinstance(event["claims"], Mapping) and event.get("owner")):
         raise UsageError("'claims' is an object, with the claims of the user whom 'owner' names.")
-    options = RunOptions(
-        session=event.get("session"),
-        owner=event.get("owner"),
-        request_id=event.get("request_id"),
-        approvals=decisions(event.get("approvals")),
-        results=results_in(event),
-        if_busy=event.get("if_busy") or "raise",
-        regenerate=bool(event.get("regenerate")),
-        context=event.get("context"),
-    )
+    options = options_in(event)
+    options["owner"], options["context"] = event.get("owner"), event.get("context")
     _access.check_arguments(prompt, options)
     return prompt, options
 
@@ -99,11 +89,6 @@ def _loop_for(owners: Owners, event: Mapping[str, Any], session: str) -> tuple[L
     if owners.for_caller and (store := owners.store_seen_by(owner)) is not None:
         owner = remembered(store, session, name) or owner
     return owners.loop_for(owner), None
-
-
-def session_of(request_id: str) -> str:
-    """A duplicate of a first message must find the session that it began."""
-    return digest(None, request_id)
 
 
 def _with_bytes(value: Any) -> Any:

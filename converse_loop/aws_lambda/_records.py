@@ -13,7 +13,7 @@ from .._aws.clients import code_of
 from .._messages.json import object_in
 from .._messages.media import Content
 from .._messages.parts import log
-from .._serving.allowed import AllowedRun
+from .._serving.allowed import AllowedRun, new_session
 from .._serving.http import report
 from .._serving.owners import Owners
 from ..errors import RequestConflict, SessionBusy, Unfinished, UsageError
@@ -101,7 +101,7 @@ class RecordBatch:
         if (store := self.owners.main.sessions) is None:
             return None
         held = _claims.claimed(store, record)
-        session = held.get("session") or _direct.session_of(held.get("request_id") or record_id(record))
+        session = held.get("session") or new_session(None, held.get("request_id") or record_id(record))
         work = self._work(record, {}, held | {"session": session})
         return work if "prompt" in held or _has_begun(work.run) else None
 
