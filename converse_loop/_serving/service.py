@@ -56,7 +56,8 @@ class Service:
             return self._history(asking, session) if request.method == "GET" else self._delete(asking, session)
         if route in ("sessions", "pending"):
             _require(request, "GET")
-            return self._sessions(request, caller) if route == "sessions" else self._pending(request, caller)
+            listing = self._sessions if route == "sessions" else self.pending
+            return HttpResponse(200, listing(caller, request.query))
         _require(request, "POST")
         return self.post(caller, parse_body(data, self.sizes))
 
@@ -141,21 +142,22 @@ class Service:
             raise Refusal(404, NO_SUCH_SESSION)
         return HttpResponse(200, {"session": session, "deleted": True})
 
-    def _sessions(self, request: HttpRequest, caller: Caller) -> HttpResponse:
+    def _sessions(self, caller: Caller, query: Mapping[str, str]) -> dict[str, Any]:
         if caller.id is None:
             raise Refusal(403, "Only a caller who has signed in has a list of sessions.")
         sessions = self._own_store(caller).list(owner=caller.id)
-        return HttpResponse(200, _page(sessions, request.query, partial(listed, standing=self._standing(caller))))
+        return _page(sessions, query, partial(listed, standing=self._standing(caller)))
 
-    def _pending(self, request: HttpRequest, caller: Caller) -> HttpResponse:
+    def pending(self, caller: Caller, query: Mapping[str, str]) -> dict[str, Any]:
+        """A page of the sessions whose calls this caller may approve."""
         if self.can_approve is None or caller.id is None:  # All anonymous callers are one owner.
             raise Refusal(403, _NO_APPROVER)
         waiting = self._approvers_store(caller).list(pending=True)
         theirs = (info for info in waiting if self._is_in_queue_of(caller, info))
-        page = _page(theirs, request.query, lambda info: listed(info, Standing(info.owner == caller.id, True)))
+        page = _page(theirs, query, lambda info: listed(info, Standing(info.owner == caller.id, True)))
         if not (page["sessions"] or self._is_approver(caller)):
             raise Refusal(403, _NO_APPROVER)
-        return HttpResponse(200, page)
+        return page
 
     # Who may do what, and with which loop.
 

@@ -1,16 +1,13 @@
 """The Starlette front of the HTTP interface."""
 
-import inspect
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import nullcontext
 from dataclasses import replace
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 from ag_ui.core import RunAgentInput
-from anyio import from_thread
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
-from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse
 from starlette.routing import Route
@@ -25,7 +22,7 @@ from .._serving.owners import Owners
 from .._serving.service import Service, ViewedRun
 from .._serving.startup import prepare
 from ..errors import UsageError
-from . import _adapter
+from . import _adapter, _application
 from ._ag_ui import reading
 from ._ag_ui.request import AgUi
 from ._exchange import Answering, OwnEvents, RunResponse, read_body
@@ -33,7 +30,6 @@ from ._page import site, views
 from ._page.site import Page
 from ._runs import RunsUnderWay
 
-T = TypeVar("T")
 Principal: TypeAlias = Callable[[Request], str | Caller | Awaitable[str | Caller | None] | None]
 
 _AGENTCORE_SESSION = "x-amzn-bedrock-agentcore-runtime-session-id"
@@ -85,8 +81,8 @@ def make_app(
     if max_runs is not None and not (isinstance(max_runs, int) and max_runs > 0):
         raise UsageError(f"max_runs is a positive whole number, and not {max_runs!r}.")
     service = Service(
-        Owners(loop, _blocking(for_caller) if for_caller else None),
-        _blocking(can_approve) if can_approve else None,
+        Owners(loop, _application.blocking(for_caller) if for_caller else None),
+        _application.blocking(can_approve) if can_approve else None,
         Cors(cors),
         show_details,
         Sizes(max_body_bytes, max_attachment_bytes),
@@ -134,7 +130,8 @@ class _Front:
         try:
             with self._runs.considering() if _may_ask_for_a_run(asked) else nullcontext():
                 with http.application_code():
-                    caller = gateway.identified(await self._principal_of(request), _adapter.request_context(request))
+                    named = await _application.call(self._principal, request)
+                    caller = gateway.identified(named, _adapter.request_context(request))
                 data = await self._body_of(request, asked) if asked.method == "POST" else b""
                 if _may_be_ag_ui(asked) and (given := await run_in_threadpool(_ag_ui_request, asked, data)):
                     answering = replace(answering, dialect=(events := self._ag_ui.events(given)))
@@ -150,21 +147,14 @@ class _Front:
             return RunResponse(answer, deadline, answering, self._runs)
         except ClientDisconnect:
             return answering.whole(http.HttpResponse(499))
-        except HTTPException as error:  # From one of the application's own functions.
-            return answering.whole(http.HttpResponse(error.status_code, {"error": error.detail}, error.headers or {}))
         except Exception as error:
-            return answering.whole(http.failure(error))
+            return answering.whole(_application.failure(error))
 
     async def _body_of(self, request: Request, asked: http.HttpRequest) -> bytes:
         limit = self._service.sizes.total
         if _may_be_ag_ui(asked):
             return await reading.read(request.stream(), max(limit, reading.MAX_KEPT_BYTES))
         return await read_body(request, limit)
-
-    async def _principal_of(self, request: Request) -> object:
-        principal, is_async = self._principal, inspect.iscoroutinefunction(self._principal)
-        found = principal(request) if is_async else await run_in_threadpool(principal, request)  # It may block.
-        return await found if inspect.isawaitable(found) else found
 
     def _answer(self, asked: http.HttpRequest, caller: Caller, data: bytes) -> http.HttpResponse | ViewedRun:
         service = self._service
@@ -201,16 +191,3 @@ class _At:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await self._front.serve(self._path.format_map(scope["path_params"]), scope, receive, send)
-
-
-def _blocking(function: Callable[[Caller], T | Awaitable[T]]) -> Callable[[Caller], T]:
-    """The function for a worker thread. What it has to await runs on the app's event loop."""
-
-    async def wait_for(value: Awaitable[T]) -> T:
-        return await value
-
-    def call(caller: Caller) -> T:
-        value = function(caller)
-        return from_thread.run(wait_for, value) if isinstance(value, Awaitable) else value
-
-    return call

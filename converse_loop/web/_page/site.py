@@ -1,14 +1,11 @@
 """What anyone may fetch: the page's files, and the route that signs a user in."""
 
 import html
-import inspect
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from importlib.resources import files
 from string import Template
 
-from starlette.concurrency import run_in_threadpool
-from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
@@ -16,6 +13,7 @@ from starlette.routing import Route
 from ..._serving import http
 from ..._serving.body import parse_object
 from ...errors import SetupError, UsageError
+from .. import _application
 from .._exchange import Answering, read_body
 
 _MAX_FORM_BYTES = 8192
@@ -60,10 +58,8 @@ def routes(page: Page) -> list[Route]:
     async def sign_in(request: Request) -> Response:
         try:
             response = http.HttpResponse(200, {"token": await _token(page, request)})
-        except HTTPException as error:
-            response = http.HttpResponse(error.status_code, {"error": error.detail}, error.headers or {})
         except Exception as error:
-            response = http.failure(error)
+            response = _application.failure(error)
         return Answering({}).whole(response)
 
     served = [file_at("/" if name == "index.html" else f"/page/{name}", name) for name in texts]
@@ -75,8 +71,7 @@ async def _token(page: Page, request: Request) -> str:
     match parse_object(await read_body(request, _MAX_FORM_BYTES)):
         case {"name": str(name), "password": str(password)}:
             with http.application_code():
-                found = await run_in_threadpool(page.sign_in, name, password)
-                token = await found if inspect.isawaitable(found) else found
+                token = await _application.call(page.sign_in, name, password)
         case _:
             raise UsageError("Send a 'name' and a 'password'.")
     if not token:

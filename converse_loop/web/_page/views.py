@@ -57,7 +57,7 @@ def _view(service: Service, asked: HttpRequest, caller: Caller) -> HttpResponse:
 
 def _me(service: Service, caller: Caller) -> dict[str, Any]:
     try:
-        is_approver = bool(_pending(service, caller, 1))
+        is_approver = bool(service.pending(caller, {"limit": "1"}))
     except (Refusal, UsageError):  # The caller may not approve, or the store cannot list.
         is_approver = False
     return {
@@ -68,15 +68,9 @@ def _me(service: Service, caller: Caller) -> dict[str, Any]:
     }
 
 
-def _pending(service: Service, caller: Caller, limit: int) -> Mapping[str, Any]:
-    response = service.answer(HttpRequest("GET", "/pending", {"limit": str(limit)}, {}), caller, b"")
-    assert isinstance(response, HttpResponse) and response.body
-    return response.body
-
-
 def _queue(service: Service, caller: Caller) -> dict[str, Any]:
     """The oldest request comes first."""
-    found = _pending(service, caller, MAX_PAGE)
+    found = service.pending(caller, {"limit": str(MAX_PAGE)})
     calls = [
         call_entry(call) | {"owner": info["owner"], "session": info["id"], "chat": info["title"], "at": info["updated"]}
         for info in reversed(found["sessions"])
@@ -85,9 +79,14 @@ def _queue(service: Service, caller: Caller) -> dict[str, Any]:
     return {"calls": calls, "has_more": found["next"] is not None}
 
 
-def _chat(service: Service, caller: Caller, session: str) -> dict[str, Any]:
+def _transcript(service: Service, caller: Caller, session: str) -> Transcript:
     if (transcript := own_transcript(service, caller, session)) is None:
         raise Refusal(404, NO_SUCH_SESSION)
+    return transcript
+
+
+def _chat(service: Service, caller: Caller, session: str) -> dict[str, Any]:
+    transcript = _transcript(service, caller, session)
     reply = transcript.reply
     pending = reply["pending"] if reply["stop_reason"] == "approval" else []  # Otherwise they are approved already.
     return {
@@ -123,8 +122,7 @@ def _question(call: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _turns(service: Service, caller: Caller, session: str) -> dict[str, Any]:
-    if (transcript := own_transcript(service, caller, session)) is None:
-        raise Refusal(404, NO_SUCH_SESSION)
+    transcript = _transcript(service, caller, session)
     calls: dict[int | None, list[str]] = {
         said.position: [title_of(call["name"]) for call in said.calls if not call["parent"]]
         for said in transcript.messages
