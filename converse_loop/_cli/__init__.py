@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack, redirect_stdout
+from importlib import import_module
 
 from .._access import advise, fault_of
 from .._messages.parts import log
@@ -12,6 +13,17 @@ from .._messages.words import with_notes
 from ..errors import ConverseLoopError, UsageError
 from .arguments import parser
 from .terminal import LogLines, Terminal
+
+_COMMANDS = {
+    "run": (".run", "run"),
+    "serve": (".serve", "serve"),
+    "eval": (".evaluate", "evaluate"),
+    "batch": (".batch", "batch"),
+    "show": (".batch_show", "show"),
+    "send": (".batch_queue", "send"),
+    "collect": (".batch_queue", "collect"),
+}
+"""Each command's module and function. Only the module that is needed is imported."""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -22,21 +34,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     log.addHandler(handler)
     try:
         with ExitStack() as stack, redirect_stdout(sys.stderr):  # What a tool prints is not the answer.
-            if arguments.command == "run":
-                from .run import run
-
-                return run(arguments, terminal, stack)
-            if arguments.command == "serve":
-                from .serve import serve
-
-                return serve(arguments, terminal, stack)
-            if arguments.command == "eval":
-                from .evaluate import evaluate
-
-                return evaluate(arguments, terminal, stack)
-            from . import batch
-
-            return int(getattr(batch, arguments.command)(arguments, terminal, stack))
+            module, function = _COMMANDS[arguments.command]
+            return int(getattr(import_module(module, __name__), function)(arguments, terminal, stack))
     except KeyboardInterrupt:
         terminal.note("Interrupted.")
         return 130

@@ -1,43 +1,31 @@
-"""`converse-loop batch`, and `send` and `collect` for a batch that runs behind a queue."""
+"""`converse-loop batch`: run each row of a table on this machine."""
 
-import time
 from argparse import Namespace
-from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from dataclasses import fields
 from pathlib import Path
 
 from .._access import traits
-from .._aws import clients
 from .._messages import usage as _usage
-from ..batch import _queue, _survey
 from ..batch._batch import Batch, sigterm_as_ctrl_c
 from ..batch._input import Input, Reading
 from ..batch._jobs.options import BedrockJob
-from ..batch._ledger import Choice, Ledger
+from ..batch._ledger import Choice
 from ..batch._outcome import JOB, ON_DEMAND
 from ..batch._output import OutputFile, journal_of
 from ..batch._plan import BatchPlan, Selection
-from ..batch._queue_message import RowMessage, write_message
 from ..batch._quota import Allowance
-from ..errors import UsageError, WouldRepeat
-from ..sessions import DynamoDBSessions
+from ..errors import UsageError
 from .arguments import decisions
 from .batch_preview import dry_run
-from .batch_show import show
 from .loading import load_loop
 from .progress import ProgressLine
 from .terminal import Terminal, spending
 
-__all__ = ["batch", "collect", "send", "show"]
-
-POLL_SECONDS = 2.0
-_EMPTY_POLLS = 32  # SQS's counts can take a minute to settle, so a queue must look empty for longer than that.
-
 
 def batch(arguments: Namespace, terminal: Terminal, stack: ExitStack) -> int:
     plan, rows = _plan(arguments), read_input(arguments, terminal, stack)
-    loop, path = load_loop(arguments, terminal, stack), _journal(arguments)
+    loop, path = load_loop(arguments, terminal, stack), journal_in(arguments)
     plan.check(loop)
     total = Selection(rows, plan).total or 0
     trial = total if total < (rows.total or 0) else None
@@ -97,7 +85,7 @@ def _plan(arguments: Namespace) -> BatchPlan:
     return BatchPlan(
         arguments.concurrency,
         allowance,
-        _choice(arguments),
+        choice_in(arguments),
         decisions(arguments),
         dict(arguments.result),
         job=job,
@@ -107,86 +95,19 @@ def _plan(arguments: Namespace) -> BatchPlan:
     )
 
 
-def send(arguments: Namespace, terminal: Terminal, stack: ExitStack) -> int:
-    if arguments.queue.endswith(".fifo"):
-        raise UsageError("Use a standard queue. Rows need no order, and a duplicate does no harm.")
-    rows = read_input(arguments, terminal, stack)
-    name, approvals, choice = _name(arguments, rows), decisions(arguments), _choice(arguments)
-    found = None
-    if arguments.table:
-        found = _survey.survey(Ledger(DynamoDBSessions(arguments.table), None, choice, name), rows)
-        if refusal := found.refusal():
-            raise WouldRepeat(f"{refusal} If this queue's loop has no side effects, just leave out --table.")
-        found.save()
-        if found.suspects:
-            terminal.note(f"{found.why_suspect()} They are not sent.")
-
-    def messages() -> Iterator[str]:
-        for row in _queue.fitted(rows):
-            if row.problem:
-                terminal.note(f"{row.place.capitalize()} is not sent: {row.problem}")
-            elif not (found and row.number in found.suspects):
-                yield write_message(
-                    RowMessage(name, row, approvals, dict(arguments.result), choice, bool(arguments.name))
-                )
-
-    sent = sum(_queue.send(clients.SharedClient("sqs"), arguments.queue, messages()))
-    terminal.note(f"Sent {sent:,} of {rows.total:,} rows as the batch {name!r}.")
-    return 0 if sent == rows.total else 3
-
-
-def collect(arguments: Namespace, terminal: Terminal, stack: ExitStack) -> int:
-    rows = read_input(arguments, terminal, stack)
-    store, name = DynamoDBSessions(arguments.table), _name(arguments, rows)
-    output = OutputFile(arguments.output, arguments.input, rows, overwrite=arguments.overwrite)
-    output.open(_journal(arguments), stack)
-    if arguments.queue:
-        with ProgressLine(terminal, rows.total or 0) as progress:
-            _wait(rows, store, name, arguments.queue, progress)
-    with ProgressLine(terminal, rows.total or 0) as progress:
-        for row, line in _queue.collect(store, name, rows):
-            output.add(row, line)
-            progress.add(line)
-    output.write()
-    return progress.summarise(f"They used {progress.tokens:,} tokens. Wrote {output.place}.")
-
-
-def _wait(rows: Input, store: DynamoDBSessions, name: str, queue_url: str, progress: ProgressLine) -> None:
-    """Until each row is done, or the queue is empty. For any other row, a retry or an approval may be on its way."""
-    sqs, empty = clients.SharedClient("sqs"), 0
-    ended: set[int] = set()
-    while empty < _EMPTY_POLLS:
-        empty = empty + 1 if _queue.is_drained(sqs, queue_url) else 0
-        for row, line in _queue.collect(store, name, (row for row in rows if row.number not in ended)):
-            if row.problem or line["done"]:
-                ended.add(row.number)
-                progress.add(line)
-        if len(ended) == progress.total:
-            return
-        if empty == 3:
-            progress.note("The queue looks empty, but not every row is done. Its counts get a minute to settle.")
-        time.sleep(POLL_SECONDS)
-
-
 def read_input(arguments: Namespace, terminal: Terminal, stack: ExitStack) -> Input:
     """The rows that `row_arguments` describe."""
     reading = Reading(**{each.name: getattr(arguments, each.name) for each in fields(Reading)})
-    ignored = [arguments.output, str(_journal(arguments))] if getattr(arguments, "output", None) else []
+    ignored = [arguments.output, str(journal_in(arguments))] if getattr(arguments, "output", None) else []
     rows = stack.enter_context(Input(arguments.input, reading, ignored))
     for note in rows.findings.notes:
         terminal.note(note)
     return rows
 
 
-def _journal(arguments: Namespace) -> Path:
+def journal_in(arguments: Namespace) -> Path:
     return Path(getattr(arguments, "journal", None) or journal_of(arguments.output))
 
 
-def _choice(arguments: Namespace) -> Choice:
+def choice_in(arguments: Namespace) -> Choice:
     return Choice(arguments.keep_done, arguments.rerun, arguments.run_new)
-
-
-def _name(arguments: Namespace, rows: Input) -> str:
-    if arguments.input == "-" and not arguments.name:
-        raise UsageError("Standard input has no name, so give the batch one with --name.")
-    return str(arguments.name or rows.name)

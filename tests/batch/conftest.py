@@ -64,5 +64,5 @@ def s3(moto_server, bedrock):
 
 @pytest.fixture
 def queue(moto_server, bedrock, monkeypatch):
-    monkeypatch.setattr("converse_loop._cli.batch.POLL_SECONDS", 0.001)
+    monkeypatch.setattr("converse_loop._cli.batch_queue.POLL_SECONDS", 0.001)
     return Queue()

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import pytest
 
 from converse_loop import Loop, tool
-from converse_loop._cli.batch import POLL_SECONDS
+from converse_loop._cli.batch_queue import POLL_SECONDS
 from converse_loop.aws_lambda import make_handler
 from converse_loop.batch import _queue
 from converse_loop.errors import UsageError
@@ -188,8 +188,8 @@ def test_collect_outwaits_counts_that_are_slow_to_settle(cli, send, queue, handl
         if 60 <= sum(waited) < 60 + seconds:
             queue.drain(handler)
 
-    monkeypatch.setattr("converse_loop._cli.batch.POLL_SECONDS", POLL_SECONDS)
-    monkeypatch.setattr("converse_loop._cli.batch.time", SimpleNamespace(sleep=sleep))
+    monkeypatch.setattr("converse_loop._cli.batch_queue.POLL_SECONDS", POLL_SECONDS)
+    monkeypatch.setattr("converse_loop._cli.batch_queue.time", SimpleNamespace(sleep=sleep))
     monkeypatch.setattr(_queue, "is_drained", lambda sqs, url: True)
     assert cli(*COLLECT, "--queue", queue.url).status == 0
 
