@@ -14,11 +14,11 @@ from .._result import Result
 from ..errors import BatchStopped, UsageError, WouldRepeat
 from ..events import ToolCall
 from ._attempt import Attempt
+from ._chaining import is_an_output, why_unanswered
 from ._ledger import Ledger
 from ._outcome import Outcome
 from ._quota import BatchQuota
 from ._row import Row
-from ._steps import is_an_output, why_unanswered
 
 
 @dataclass(frozen=True)

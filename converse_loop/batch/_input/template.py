@@ -10,8 +10,8 @@ from ...errors import UsageError
 from .. import _s3
 from .._attachments import Attachment
 from .._cells import folded, text_of
+from .._chaining import latest, why_unanswered
 from .._row import Row
-from .._steps import latest, why_unanswered
 from .records import Record, joined
 
 _PIECE = re.compile(r"(?P<brace>\{\{|\}\})|\{(?P<column>[^{}]+)\}|(?P<stray>[{}])")

@@ -12,7 +12,7 @@ from typing import IO, Any, TypeAlias
 
 from ...errors import UsageError
 from .._cells import folded
-from .._steps import is_an_output, unguarded
+from .._chaining import is_an_output, unguarded
 from . import grid
 from .header import Header, check_title, find_header, no_header, rows_to_search
 from .records import Findings, Lookup, Record, without_rows

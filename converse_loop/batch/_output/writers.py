@@ -18,7 +18,7 @@ from ..._messages.json import plain, valid_text
 from ..._messages.parts import log
 from ...errors import MissingExtra, UsageError
 from .._cells import as_text, text_of
-from .._steps import guarded
+from .._chaining import guarded
 from .table import OutputTable
 
 Writer: TypeAlias = Callable[[Any, OutputTable], None]
