@@ -26,13 +26,13 @@ class RunSummary(NamedTuple):
     """How far a session with one prompt has come."""
 
     result: Result[Any]
-    """Without its typed answer."""
+    """The run's result, without its typed answer."""
     messages: list[Message]
-    """As they are stored, with nothing added for calls that are still open."""
+    """The messages as they are stored, with nothing added for calls that are still open."""
     has_ended: bool
-    """False while it runs, and after a kill."""
+    """False while the run goes on, and after a kill."""
     is_finished: bool
-    """False if it has not ended, or was interrupted and can be resumed."""
+    """False if the run has not ended, or was interrupted and can be resumed."""
     has_reply: bool
     """Whether the model has answered at all. A prompt may be a history, with replies that it never gave."""
     has_acted: bool

@@ -55,7 +55,7 @@ class SharedClient:
             return client
 
     def __getattr__(self, operation: str) -> Callable[..., Any]:
-        if operation.startswith("_"):  # As `copy` and `pickle` ask for.
+        if operation.startswith("_"):  # `copy` and `pickle` ask for such names.
             raise AttributeError(operation)
 
         def call(*arguments: Any, **params: Any) -> Any:

@@ -67,7 +67,7 @@ def collect(arguments: Namespace, terminal: Terminal, stack: ExitStack) -> int:
 
 
 def _wait(rows: Input, store: DynamoDBSessions, name: str, queue_url: str, progress: ProgressLine) -> None:
-    """Until each row is done, or the queue is empty. For any other row, a retry or an approval may be on its way."""
+    """Wait until each row is done or the queue is empty. Any other row may yet get a retry or an approval."""
     sqs, empty = clients.SharedClient("sqs"), 0
     ended: set[int] = set()
     while empty < _EMPTY_POLLS:

@@ -31,7 +31,7 @@ def serve(arguments: Namespace, terminal: Terminal, stack: ExitStack) -> int:
     # Any site can point a name of its own at loopback, and its pages would then count as this app's.
     app = TrustedHostMiddleware(_app(arguments, terminal, stack), [HOST, "localhost"])
     listening = stack.enter_context(socket.create_server((HOST, arguments.port)))
-    listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Or each small event would wait for the next.
+    listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Small events must not wait for each other.
     terminal.note(f"Serving on http://{HOST}:{listening.getsockname()[1]}. Ctrl-C stops it.")
     uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listening])
     return 0

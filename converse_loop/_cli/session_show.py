@@ -123,7 +123,7 @@ class _Timeline:
         return self._text(part_in_words(speaker, part), indent)
 
     def _text(self, text: str, indent: str) -> str:
-        """Its further lines are marked, so that no text can pass for a line of the timeline."""
+        """A text's further lines are marked, so that no text can pass for a line of the timeline."""
         if not self._whole and len(text) > _SHOWN_CHARS:
             text = f"{text[:_SHOWN_CHARS]}... [{len(text) - _SHOWN_CHARS:,} more characters with --full]"
         return indent + f"\n{indent}  | ".join(text.splitlines())

@@ -59,7 +59,7 @@ def attributes_of(value: Any) -> dict[str, Any]:
 
 
 def public_attributes(value: Any) -> dict[str, Any] | None:
-    """Those of an object whose own text would only be its address."""
+    """The public attributes of an object whose own text would only be its address."""
     kind: Any = type(value)
     if kind.__repr__ is object.__repr__ and kind.__str__ is object.__str__ and (attributes := attributes_of(value)):
         return {name: item for name, item in attributes.items() if not name.startswith("_")}
@@ -76,7 +76,7 @@ def is_huge_model(value: Any) -> bool:
         if isinstance(item, int | float | None):
             return 1
         if id(item) not in sizes:
-            sizes[id(item)] = math.inf  # Which stands if it holds itself, or is an iterator and may never end.
+            sizes[id(item)] = math.inf  # This size stands for an item that holds itself, and for an iterator.
             if not isinstance(item, Iterator) and len(parts := _parts_of(item)) <= _MAX_MODEL_PARTS:
                 sizes[id(item)] = 1 + sum(map(size, parts))
         return sizes[id(item)]
@@ -144,7 +144,7 @@ def _orm_fields(value: Any) -> Fields | None:
     fields = dict(zip(keys, state.identity or (), strict=False))
     for column in mapper.column_attrs:
         if column.key in state.dict or not column.deferred:
-            with suppress(sqlalchemy.exc.SQLAlchemyError):  # Its session has closed, and only its key is known.
+            with suppress(sqlalchemy.exc.SQLAlchemyError):  # The ORM's session has closed, so only the key is known.
                 fields[column.key] = getattr(value, column.key)
     fields |= {link.key: state.dict[link.key] for link in mapper.relationships if link.key in state.dict}
     return [(name, item) for name, item in fields.items() if not name.startswith("_")]

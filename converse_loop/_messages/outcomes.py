@@ -38,7 +38,7 @@ _KEY = re.compile(rf"\[Key ([\w-]+)\] {re.escape(UNKNOWN)}\Z")
 
 
 def outcome_in(result: Part) -> Outcome:
-    """Of the body of a `toolResult`. The words do not tell `invalid` and `refused` from `not_run`."""
+    """The outcome that a `toolResult`'s body reads as. Words do not tell `invalid` and `refused` from `not_run`."""
     texts = _texts(result.get("content"))
     if result.get("status") != "error":
         return "repeated" if REPEATED in texts else "deferred" if UNDER_WAY in texts else "ok"

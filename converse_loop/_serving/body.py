@@ -32,9 +32,9 @@ _NOT_THE_PROMPT = ("message", "messages", "text", "input", "content", "query", "
 @dataclass(frozen=True)
 class Sizes:
     body: int = MAX_BODY_BYTES
-    """Of a body, without its attachments' data."""
+    """The most bytes in a body, without its attachments' data."""
     attachments: int = MAX_ATTACHMENT_BYTES
-    """Of one request's attachments together, decoded."""
+    """The most bytes in one request's attachments together, once they are decoded."""
 
     @property
     def total(self) -> int:

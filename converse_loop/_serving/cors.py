@@ -19,7 +19,7 @@ class Cors:
                 raise UsageError(f"cors names each origin in full, as in 'https://shop.example', and not {origin!r}.")
 
     def headers(self, request: HttpRequest) -> dict[str, str]:
-        """For any response to this request."""
+        """The CORS headers for any response to this request."""
         if not self._allows(request):
             return {"Vary": "Origin"} if self._origins else {}
         return {

@@ -38,7 +38,7 @@ class HttpRequest:
     """Decoded, and from where the interface is mounted."""
     query: Mapping[str, str]
     headers: Mapping[str, str]
-    """By their names in lower case."""
+    """The headers, by their names in lower case."""
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ def prepare(loop: Loop[Any]) -> None:
 
 @functools.cache
 def _watch_snapshots() -> None:
-    with suppress(ImportError):  # It comes with Lambda's runtime client, and only that runs the hooks.
+    with suppress(ImportError):  # The module comes with Lambda's runtime client, which alone runs the hooks.
         from snapshot_restore_py import register_after_restore
 
         register_after_restore(_part_from_copies)

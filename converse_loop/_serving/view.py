@@ -100,7 +100,7 @@ class CallerView:
 
 
 def _public_fields(event: Event) -> dict[str, Any]:
-    """They are read one by one, because `to_dict` looks a turn's price up. It is what names an error safely, though."""
+    """Fields are read one by one, because `to_dict` looks a turn's price up. A retry needs it to hide its error."""
     read = event.to_dict().get if isinstance(event, Retry) else partial(getattr, event)
     return {name: plain(read(name)) for name in ("type", *_PUBLIC_FIELDS[event.type])}
 

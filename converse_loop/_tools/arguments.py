@@ -74,7 +74,7 @@ def _takes_as_it_is(schema: Schema, value: Any) -> bool:
 
 
 def _allows(schema: Any, value: Any) -> bool:
-    """False if the schema lists its values, and this is none of them."""
+    """False if the schema lists its values, and `value` is none of them."""
     return not isinstance(schema, dict) or (
         value in schema.get("enum", [value]) and value == schema.get("const", value)
     )

@@ -20,7 +20,7 @@ _RECURSION = "x-converse-loop-recursion"
 
 
 class Checker:
-    """For an inlined schema."""
+    """Checks arguments against an inlined schema."""
 
     def __init__(self, schema: Schema) -> None:
         # With no registry of its own, the library would fetch whatever a reference names.
@@ -76,7 +76,7 @@ def _pattern(validator: Any, pattern: str, value: Any, schema: Schema) -> Iterat
 
 
 def _multiple_of(validator: Any, step: float, value: Any, schema: Schema) -> Iterator[ValidationError]:
-    """In decimal, as the numbers were written. In binary, 19.99 is no multiple of 0.01."""
+    """Numbers are compared in decimal, as they were written. In binary, 19.99 is no multiple of 0.01."""
     if validator.is_type(value, "number") and Fraction(str(value)) % Fraction(str(step)):
         yield ValidationError(f"{value!r} is not a multiple of {step!r}")
 

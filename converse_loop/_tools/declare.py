@@ -70,7 +70,7 @@ def tool(function: Any = None, /, **options: Any) -> Any:
         raise ToolDefinitionError(f"@tool takes a function, not {function!r}. To name a tool, use @tool(name=...).")
 
     # A wrapper, so that declaring a function twice can never change the first declaration's options.
-    # It is also the last defence, for when it is reached through something that hid its need for approval.
+    # The wrapper is also the last defence, for a tool reached through something that hid its need for approval.
     def call(*args: Any, **kwargs: Any) -> Any:
         if running := unjudged_call(mark):
             verdict = own.needs_approval(values_of(function, args, kwargs), running.context)
@@ -204,7 +204,7 @@ class Tool:
         return arguments
 
     def needs_approval(self, values: dict[str, Any], ctx: ToolContext[Any]) -> bool | Awaitable[bool]:
-        """It never raises: a predicate that does means that approval is needed."""
+        """Whether the call needs approval. This never raises, since a predicate that raises counts as a yes."""
         return self._predicate(values, ctx) if self._predicate else bool(self.options.approval)
 
     def run(self, values: dict[str, Any], ctx: ToolContext[Any], limit: int) -> list[Part] | Awaitable[list[Part]]:
@@ -224,7 +224,7 @@ class Tool:
         running = self._running(ctx)
         with running.current():
             value = self._invoke(values, ctx)
-            if inspect.isgenerator(value):  # Its body runs only now, and may yet fail.
+            if inspect.isgenerator(value):  # A generator's body runs only now, and may yet fail.
                 value = plain(value, limit=_MAX_YIELDED_CHARS)
         return running.finish(value) if inspect.isawaitable(value) else value
 

@@ -75,7 +75,7 @@ def modern(old: dict[str, Any]) -> dict[str, Any]:
 def _says_nothing(key: str, value: Any) -> bool:
     if key in _ANNOTATIONS:
         return not isinstance(value, _ANNOTATIONS[key])
-    if value == []:  # Which is also how PHP writes an empty object.
+    if value == []:  # PHP writes an empty object as an empty list.
         return key in (*ONE_SCHEMA, *SCHEMA_LISTS, *NAMED_SCHEMAS)
     return value is None and (key in CONSTRAINTS or key == "type")
 

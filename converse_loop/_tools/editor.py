@@ -30,7 +30,7 @@ _SCHEMA = {
 
 
 def editor_tool(version: str, functions: Mapping[str, Callable[..., Any]]) -> Tool:
-    """Its function may be under either of the tool's names, so that a change of version changes nothing else."""
+    """The editor's function may be under either of the tool's names, so a change of version changes nothing else."""
     if version not in _NAMES:
         raise UsageError(f"text_editor is one of {', '.join(_NAMES)}, not {version!r}.")
     name = _NAMES[version]

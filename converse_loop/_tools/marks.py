@@ -83,7 +83,7 @@ def _versions(layer: Any) -> list[Any]:
 
 
 def _held_marks(function: Any, seen: set[int]) -> Iterator[ToolOptions]:
-    """Those on what a decorator without `functools.wraps` holds."""
+    """The marks on whatever a decorator without `functools.wraps` holds."""
     wrapper = innermost(function)
     wrapper = getattr(wrapper, "__func__", wrapper)
     if id(wrapper) in seen:

@@ -232,7 +232,7 @@ def _decoded(data: bytes) -> str:
     try:
         return data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
     except UnicodeDecodeError:
-        return data.decode("latin-1")  # It takes any byte, and keeps the ASCII of any older encoding.
+        return data.decode("latin-1")  # Latin-1 takes any byte, and keeps the ASCII of any older encoding.
 
 
 def _text(value: Any, limit: int) -> str:

@@ -11,7 +11,7 @@ from .dialects import CONSTRAINTS, NAMED_SCHEMAS, ONE_SCHEMA, SCHEMA_LISTS, mode
 Schema: TypeAlias = dict[str, Any]
 
 MAX_NODES = 20_000  # References can multiply without bound when they are inlined.
-_MAX_OPTIONAL, _MAX_UNIONS = 12, 16  # Of properties in native output. More is "too complex".
+_MAX_OPTIONAL, _MAX_UNIONS = 12, 16  # Native output with more such properties is refused as "too complex".
 UNIONS = ("anyOf", "oneOf", "allOf")
 _NOISE = (
     *("title", "discriminator", "$schema", "$vocabulary", "$defs", "definitions", "$id", "id"),

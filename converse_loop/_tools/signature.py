@@ -60,7 +60,7 @@ class Signature:
 
     @functools.cached_property
     def _adapter(self) -> Any:
-        """For simple parameters, this waits for the first call that needs it."""
+        """The validator of simple parameters, which is made at the first call that needs it."""
         from pydantic_core import SchemaValidator
 
         return SchemaValidator(self._core_schema, {"allow_inf_nan": False})

@@ -62,7 +62,7 @@ def _object_contents(value: Any) -> dict[str, Any]:
 def _build_object(kind: Any, attributes: dict[str, Any]) -> Any:
     value = object.__new__(kind)
     for field in dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ():
-        if field.name not in attributes:  # It is private, or was added since.
+        if field.name not in attributes:  # The field is private, or was added since.
             made = field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
             if made is not dataclasses.MISSING:
                 attributes[field.name] = made
@@ -128,7 +128,7 @@ _FORMS = (
 
 
 class Snapshots:
-    """For the values of one type."""
+    """Dumps and restores the values of one type."""
 
     def __init__(self, adapter: TypeAdapter[Any]) -> None:
         self._adapter, core_schema = adapter, adapter.core_schema

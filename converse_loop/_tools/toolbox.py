@@ -193,7 +193,7 @@ class Toolbox:
         self.entries.append({"toolSpec": tool.spec})
 
     def find(self, name: str) -> Tool:
-        """By its exact name. Raises BadCall."""
+        """The tool of exactly this name. Raises BadCall."""
         if name not in self.tools:
             raise BadCall(f"Unknown tool {name[:100]!r}. The tools are: {', '.join(self.tools) or 'none'}.")
         return self.tools[name]

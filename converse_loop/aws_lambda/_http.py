@@ -56,7 +56,7 @@ def _request(event: LambdaEvent) -> HttpRequest:
     path = event.get("rawPath") or event.get("path") or http.get("path") or "/"
     headers = {name.lower(): value for name, value in _values(event, "headers", "multiValueHeaders").items()}
     query = _values(event, "queryStringParameters", "multiValueQueryStringParameters")
-    if _is_from_balancer(event):  # It leaves them as the client encoded them.
+    if _is_from_balancer(event):  # A load balancer leaves the query as the client encoded it.
         query = {unquote_plus(name): unquote_plus(value) for name, value in query.items()}
     route = _route(path)
     is_prompt = method == "POST" and not (route.startswith("/sessions/") and route.endswith("/stop"))

@@ -15,7 +15,7 @@ class Attachment(NamedTuple):
     place: str
     """A path or an `s3://` URL. With `data` it is only a name."""
     version: str
-    """It changes when the content does."""
+    """A hash or an ETag, which changes when the content does."""
     size: int
     data: bytes | None = None
 

@@ -13,11 +13,11 @@ class Attempt(NamedTuple):
     settings: str
     prompt: str
     columns: Sequence[str] | None
-    """Those that could reach the answer: the prompt's or, where a tool can read the row, None for all."""
+    """The columns that could reach the answer: the prompt's or, where a tool can read the row, None for all."""
     data: str
     """What the row held in those columns."""
     may_act: bool
-    """False if its loop had no tool with a side effect."""
+    """False if the attempt's loop had no tool with a side effect."""
     is_kept: bool = False
     """Whether `keep_done` took the session over from another prompt or other settings."""
     is_shared: bool = False

@@ -102,7 +102,7 @@ class Batch:
         if self._jobs and self._ledger:
             self._rows.load()
             self._jobs.run(self._ledger, lambda: (row for row in self._selection if row.number not in first_of))
-        firsts: dict[int, Outcome] = {}  # Those that later rows repeat.
+        firsts: dict[int, Outcome] = {}  # The outcomes that later rows repeat, by their rows' numbers.
         owed = self._repeats.counts.copy()
         ended = in_order(self._run_row, self._selection, concurrency, lambda: bool(self.quota.stopped), self._wind_down)
         with closing(ended):
@@ -166,7 +166,7 @@ class Batch:
         """Stop for what would fail every row: a fault of the account, or many rows that fail for no fault of theirs."""
         error = outcome.error
         kind = fault_of(error).kind if error else ""
-        if not (kind == "unexplained" and outcome.is_retry):  # Or no later run would get past such rows.
+        if not (kind == "unexplained" and outcome.is_retry):  # Otherwise no later run gets past such rows.
             self._failures = self._failures + 1 if kind in _HOPELESS_ROWS else 0
         is_hopeless = kind in _HOPELESS_ROWS and self._failures >= _HOPELESS_ROWS[kind] and not self.quota.is_moving()
         is_models = getattr(error, "operation_name", None) != "GetObject"  # An attachment fails only its row.

@@ -23,7 +23,7 @@ def text_of(value: Any) -> str:
         return value.strip()
     if value is None:
         return ""
-    if type(value) in (int, float) and abs(value) <= _EXACT_WHOLE_NUMBERS:  # As JSON has it, ten times as fast.
+    if type(value) in (int, float) and abs(value) <= _EXACT_WHOLE_NUMBERS:  # `repr` agrees with JSON, and is faster.
         return repr(value)
     if isinstance(value, datetime.datetime) and value.tzinfo is None and value.time() == datetime.time():
         return str(value.date())
@@ -38,7 +38,7 @@ def text_of(value: Any) -> str:
 
 
 def as_text(value: Any) -> str:
-    """For the output, where text keeps its spaces."""
+    """A cell's text for the output, where a string keeps its spaces."""
     return valid_text(value) if isinstance(value, str) else text_of(value)
 
 

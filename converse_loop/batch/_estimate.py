@@ -22,7 +22,7 @@ class Dollars(NamedTuple):
 
 
 class Estimate:
-    """For one model call a row, from a sample of `count` rows."""
+    """The cost of `count` rows at one model call each, judged from a sample of them."""
 
     def __init__(self, loop: Loop[Any], sample: Iterable[Row], count: int) -> None:
         calls = first_calls(loop)

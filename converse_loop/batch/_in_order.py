@@ -23,7 +23,7 @@ def in_order(
     stopped: Callable[[], bool] = lambda: False,
     wind_down: Callable[[list[Future[R]]], None] = lambda running: None,
 ) -> Generator[R, None, None]:
-    """It reads items only as it can start them. If it is left early, `wind_down` is given those that have begun."""
+    """Items are read only as they can start. If the caller leaves early, `wind_down` gets those that have begun."""
     begun: deque[Future[R]] = deque()
     ended: queue.SimpleQueue[Future[R]] = queue.SimpleQueue()
     running, ahead = 0, min(64 * concurrency, _MAX_AHEAD)

@@ -105,7 +105,7 @@ class Journal(JournalReader):
         self._writes: queue.SimpleQueue[tuple[_Records, _Receipt | None]] = queue.SimpleQueue()
         self._writing = threading.Lock()
         self._failure: str | None = None
-        self._may_exist = bytearray(_SLOTS)  # By hash. It spares a new row the wait for the writing thread.
+        self._may_exist = bytearray(_SLOTS)  # A flag by each session's hash spares a new row a slow read.
         self._lock = _wait_for_lock(Path(path))
         try:
             super().__init__(path)

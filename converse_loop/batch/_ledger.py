@@ -66,7 +66,7 @@ class Ledger:
     # Reading.
 
     def attempts(self, row: Row) -> list[Attempt]:
-        """Oldest first."""
+        """The row's attempts, oldest first."""
         return self.noted(row.name) or self._old.attempts(row, self._fresh(row, []))
 
     def noted(self, name: str) -> list[Attempt]:
@@ -141,11 +141,11 @@ class Ledger:
             return False
         try:
             return not self._loop or self._loop.read(session) is not None
-        except SessionError:  # Its answer does not fit a new output type.
+        except SessionError:  # The stored answer does not fit a new output type.
             return False
 
     def columns_of(self, row: Row) -> Sequence[str] | None:
-        """Those that can reach its answer, or None for all."""
+        """The columns that can reach the row's answer, or None for all."""
         return None if self.reads_context and row.cells_key else row.uses
 
     def _fresh(self, row: Row, attempts: list[Attempt]) -> Attempt:
@@ -200,7 +200,7 @@ class Ledger:
         return total or None
 
     def _note(self, row: Row, attempts: list[Attempt]) -> None:
-        """In a journal this lands before the row's own first write, which is before any side effect."""
+        """In a journal the note lands before the row's own first write, which is before any side effect."""
         address, note = self._address(row.name), _as_note(attempts)
         if isinstance(self.store, Journal):
             self.store.note({address: note, _shown_as(row.id): {"session": attempts[-1].session}}, wait=False)

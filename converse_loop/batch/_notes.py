@@ -44,7 +44,7 @@ def decode(record: bytes) -> Note:
 
 
 def read_note(store: SessionStore, address: Address) -> Note:
-    """Empty if there is none."""
+    """The note at this address, or an empty one if there is none."""
     record = store.read(*address).get(address[1])
     return decode(record) if record else {}
 

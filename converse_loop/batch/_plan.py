@@ -89,7 +89,7 @@ class Repeats:
 
     def __init__(self, loop: Loop[Any], rows: Iterable[Row]) -> None:
         self.first_of: dict[int, int] = {}
-        """By the number of such a row, that of the first which asks it."""
+        """For each repeating row's number, the number of the first row that asks the same."""
         firsts, reads_context = dict[str, int](), traits(loop).reads_context
         for row in rows:
             asked = (
@@ -100,4 +100,4 @@ class Repeats:
             if not row.problem and (first := firsts.setdefault(asked, row.number)) != row.number:
                 self.first_of[row.number] = first
         self.counts = Counter(self.first_of.values())
-        """By the number of a first row, how many repeat it."""
+        """For each first row's number, how many rows repeat it."""

@@ -88,7 +88,7 @@ def work(loop: Loop[Any], records: list[dict[str, Any]], deadline: float | None)
 
 
 def _run(loop: Loop[Any], store: SessionStore, message: RowMessage, deadline: float | None, name: str) -> bool:
-    """False if it must come again."""
+    """Run the message's row. This gives False if the message must come again."""
     ledger, row = Ledger(store, loop, message.choice, message.batch), message.row
     timeout = None if deadline is None else deadline - time.monotonic()
     if ledger.may_act and not message.is_named and not ledger.attempts(row):
@@ -109,7 +109,7 @@ def _run(loop: Loop[Any], store: SessionStore, message: RowMessage, deadline: fl
 
 
 def _address(batch: str, row: Row) -> _notes.Address:
-    """Of a row's outcome. A new prompt has a new one."""
+    """Where a row's outcome is stored. A new prompt has a new address."""
     by_cells = row.cells_key and not row.has_id
     return f"row/{digest(batch, row.fingerprint, row.cells_key) if by_cells else digest(batch, row.key)}", _OUTCOME
 
@@ -125,7 +125,7 @@ def _publish(ledger: Ledger, row: Row, outcome: Outcome) -> None:
 
 
 def _published(store: SessionStore, batch: str, row: Row) -> dict[str, Any] | None:
-    """None too if the row's data has changed since."""
+    """The row's stored line of output, or None if there is none or the row's data has changed since."""
     note = _migration.published(store, batch, row, _notes.read_note(store, _address(batch, row)))
     return note["line"] if note and note["data"] in (None, row.data_key(note["columns"])) else None
 

@@ -20,7 +20,7 @@ _SLACK = 1.01  # A request reaches Bedrock's window a little after ours.
 class _Ticket:
     started: float
     tokens: float
-    """Its share of the quota: reserved at first, and settled when it ends."""
+    """The call's share of the quota: reserved at first, and settled when the call ends."""
     dollars: float
     counted: bool = True
 

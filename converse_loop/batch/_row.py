@@ -28,17 +28,17 @@ class Row:
     # The rest is filled in by `identify`.
     number: int = 0
     has_id: bool = False
-    """False if `id` is only its number."""
+    """False if `id` is only the row's number."""
     is_duplicate: bool = False
     """Whether an earlier row has its id."""
     is_copy: bool = False
     """Whether it has no id, and an earlier row has the same cells."""
     fingerprint: str = ""
-    """Of its prompt."""
+    """A digest of the prompt."""
     key: str = ""
-    """Of its id and its prompt or, without an id, of its prompt and how often that has come."""
+    """A digest of the id and the prompt or, without an id, of the prompt and how often it has come."""
     cells_key: str = ""
-    """Of all its cells and, without an id, of how often they have come."""
+    """A digest of all the cells and, without an id, of how often they have come."""
 
     @property
     def name(self) -> str:

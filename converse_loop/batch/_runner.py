@@ -132,7 +132,7 @@ class RowRunner:
         if decided or given:
             options["approvals"] = decided or None
         elif attempt.is_kept and not is_at_rest and (not result.done or self.ledger.was_a_trial(run)):
-            # It got no real answer after its side effect. Ask again from there, once for these settings.
+            # The row got no real answer after its side effect, so ask again from there, once for these settings.
             options |= {"regenerate": True, "request_id": f"{attempt.settings}/{attempt.prompt}"}
         else:
             return result

@@ -62,7 +62,7 @@ def download(url: str, file: IO[bytes]) -> None:
 
 
 def upload(file: IO[bytes], url: str, metadata: dict[str, str] | None = None) -> None:
-    """In one request, so that the object appears whole or not at all."""
+    """Upload in one request, so that the object appears whole or not at all."""
     bucket, key = split(url)
     file.seek(0)
     _s3.current().put_object(Bucket=bucket, Key=key, Body=file, Metadata=metadata or {})

@@ -35,10 +35,10 @@ class Survey:
     suspects: Set[int] = frozenset()
     """The numbers of the new rows, while they might be edits of those that are gone."""
     roster: _notes.Note | None = None
-    """As it is to be stored, if it has changed."""
+    """The roster to store, if it has changed."""
 
     def refusal(self) -> WouldRepeat | None:
-        """With `keep_done` there is none, and the rows that are in doubt are held back."""
+        """Why the batch must not run, if it must not. With `keep_done` it runs, and doubtful rows are held back."""
         if self.ledger.choice.keep_done or not (self.changes or self.copies or self.suspects):
             return None
         reasons = []

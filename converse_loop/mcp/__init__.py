@@ -104,5 +104,5 @@ class MCPTools:
     def _tools(self, connection: ServerConnection, listing: Future[list[Any]]) -> ServerTools:
         try:
             return ServerTools(connection, listing.result(), self._policy)
-        except ToolError as error:  # Its cause may quote the address, which is kept only from the model.
+        except ToolError as error:  # The cause may quote the address, which is kept only from the model.
             raise ConverseLoopError(f"The MCP server gave no tools: {error.__cause__}. {error}") from error.__cause__

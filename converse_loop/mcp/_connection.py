@@ -23,7 +23,7 @@ _ENDED = "the connection to the MCP server has ended."
 
 
 class ServerConnection:
-    """It has an event loop of its own. The methods that give a Future, and `close`, are for any thread."""
+    """A connection has its own event loop. Any thread may call the methods that give a Future."""
 
     def __init__(self, transport: Callable[[], Any], timeout: float) -> None:
         self._transport, self._timeout = transport, timeout
@@ -42,11 +42,11 @@ class ServerConnection:
         threading.Thread(target=self._run_loop, name="converse-loop-mcp", daemon=True).start()
 
     def call(self, name: str, arguments: dict[str, Any]) -> Future[Any]:
-        """It fails with a ToolError that says whether the tool may have run."""
+        """The future fails with a ToolError that says whether the tool may have run."""
         return self._submit(self._request(lambda session: session.client.call_tool(name, arguments)))
 
     def list_tools(self) -> Future[list[Any]]:
-        """It fails with a ToolError, whose cause says more."""
+        """The future fails with a ToolError, whose cause says more."""
         return self._submit(self._request(Session.list_tools, is_listing=True))
 
     def close(self) -> Future[None]:
@@ -124,7 +124,7 @@ class ServerConnection:
     def _start(self) -> Session:
         session = Session(self._transport, self._timeout)
         self._unfinished.add(session)
-        self._next_start = math.inf  # Until it is known how this start went.
+        self._next_start = math.inf  # No other start begins before this one has ended.
         session.task.add_done_callback(lambda _: self._unfinished.discard(session))
         session.started.add_done_callback(self._count_start)
         return session

@@ -26,7 +26,7 @@ def unreachable(why: str) -> ToolError:
 
 
 def failure_of(error: BaseException, delivery: Delivery) -> ToolError:
-    """For the model. The call is unknown unless it is certain that the server did not take it."""
+    """The error for the model. The call is unknown unless it is certain that the server did not take it."""
     why = described(error, delivery)
     if not delivery.has_left or (delivery.status is None and isinstance(error.__cause__, NO_CONNECTION)):
         return unreachable(why)

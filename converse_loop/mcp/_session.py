@@ -24,7 +24,7 @@ class Session:
         self.started: asyncio.Future[BaseException | None] = asyncio.Future()
         """Gives None once the session is open, or else why it did not open."""
         self.delivery = Delivery()
-        """Of the requests that open it."""
+        """How far the requests that open the session got."""
         self.is_in_process = False
         self.is_retired = False
         self._answers_pings = False
@@ -117,7 +117,7 @@ async def _carry_listing(message: Any, call_next: Any) -> Any:
 
 
 def _carrier(listed: Any) -> dict[str, Any]:
-    """Of a tool, the SDK needs only its name, and the arguments that are to be copied into HTTP headers."""
+    """The SDK needs only a tool's name, and the arguments that are to be copied into HTTP headers."""
     match listed:
         case {"inputSchema": {"properties": dict(fields)}}:
             in_headers = {name: field for name, field in fields.items() if "x-mcp-header" in json.dumps(field)}

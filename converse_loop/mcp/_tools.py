@@ -36,9 +36,9 @@ class ServerTools(list[Callable[..., Any]]):
     def __init__(self, connection: ServerConnection, listed: list[Any], policy: ToolPolicy) -> None:
         self._connection, self._policy = connection, policy
         self._names: dict[str, str] = {}
-        """By the server's name. A name is never given to another tool, for which an approval was not meant."""
+        """Our names, by the server's. A name never passes to another tool, for which an approval was not meant."""
         self._declared: dict[str, Callable[..., Any] | None] = {}
-        """By the digest of each tool's listing."""
+        """The functions, by the digest of each tool's listing."""
         self._as_listed: list[Callable[..., Any]] = []
         self._lock = threading.Lock()
         self._listing: Future[list[Any]] | None = None

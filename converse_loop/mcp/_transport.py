@@ -125,7 +125,7 @@ async def _over_http(url: str, headers: Headers, timeout: float) -> AsyncIterato
 async def _current(headers: Headers) -> Mapping[str, str]:
     if not callable(headers):
         return headers
-    given = await asyncio.to_thread(headers)  # It may block to fetch a token.
+    given = await asyncio.to_thread(headers)  # The function may block to fetch a token.
     given = await given if inspect.isawaitable(given) else given
     check_headers(given)
     return given

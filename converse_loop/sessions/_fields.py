@@ -268,7 +268,7 @@ def _read_answer(record: Json | None) -> Answer | None:
 
 
 def write_listed(calls: Iterable[Call]) -> list[Json]:
-    """As a list of sessions shows them."""
+    """The calls as a list of sessions shows them."""
     return [
         {"id": call.id, "name": call.name, "input": call.input, "hidden": call.hidden, "parent": call.parent}
         for call in calls

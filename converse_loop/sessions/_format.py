@@ -119,7 +119,7 @@ def message_key(state: State, position: int) -> str:
 
 
 def summary_key(state: State) -> str:
-    """It sorts among the messages that follow it, so that one read gets them all."""
+    """The summary's key sorts among the messages that follow it, so that one read gets them all."""
     assert state.memory.summary
     return f"{message_key(state, state.memory.summary.end)}/summary"
 
@@ -147,7 +147,7 @@ def closed_record(reply: ClosedReply) -> tuple[str, bytes]:
 
 
 def closed_replies(state: State, start: int, read_from: ReadFrom) -> tuple[ClosedReply, ...]:
-    """Those of the state's history from `start` on."""
+    """The closed replies of the state's history, from `start` on."""
     with reading():
         records, closed = read_from("o/", f"o/{start:08}"), []
         for position in range(start, len(state.messages) - 1):

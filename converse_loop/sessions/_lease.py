@@ -54,7 +54,7 @@ class Lease:
             seconds, began = max(self._seconds, min(_SHORTEST_RENEWAL, LEASE_SECONDS)), time.monotonic()
             try:
                 self._store.write(self._key, self._holder, records, 0 if release else seconds)
-            except SessionBusy as error:  # That would tell the caller that nothing has run.
+            except SessionBusy as error:  # SessionBusy would tell the caller that nothing has run.
                 raise SessionError(f"The session could not be written: {error}") from error
             self._is_held = not release
             self.renew_at = began + seconds / 3
@@ -62,7 +62,7 @@ class Lease:
     def release(self) -> None:
         _renewer.discard(self)
         if self._is_held:
-            with suppress(Exception):  # It runs out by itself.
+            with suppress(Exception):  # The lease runs out by itself.
                 self.write({}, release=True)
 
     def renew(self) -> None:
@@ -142,7 +142,7 @@ class _Renewer:
         for reference in self._leases.copy():
             lease = reference()
             if lease and lease.renew_at <= now:
-                lease.renew_at = float("inf")  # Until this renewal has ended.
+                lease.renew_at = float("inf")  # No other renewal begins before this one has ended.
                 wait = min(wait, _SHORTEST)
                 try:
                     threading.Thread(target=lease.renew, name="converse-loop-lease", daemon=True).start()

@@ -101,7 +101,7 @@ def read_info(key: str, read: _format.Read) -> Mapping[str, Any] | None:
 def describe(
     store: SessionStore, found: Iterable[Found], owner: str | None, queues: list[str]
 ) -> Iterator[SessionInfo]:
-    """Those of the sessions that have this owner, if one is given, and that are in all of these queues."""
+    """The sessions that have this owner, if one is given, and that are in all of these queues."""
     for key, known in found:
         info = (known and _migration.current_info(known)) or read_info(key, partial(store.read, key))
         if not info or owner not in (None, info["owner"]) or not all(map(info.get, queues)):

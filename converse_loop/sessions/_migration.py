@@ -68,7 +68,7 @@ def _memory(memory: Json) -> Json:
 
 
 def _view(view: Json) -> Json:
-    """It once said whether the recall tool had been offered."""
+    """An old view also says whether the recall tool had been offered."""
     return {name: value for name, value in view.items() if name != "recall"}
 
 

@@ -62,7 +62,7 @@ class Records:
         return Notes(Inbox(self._store, self._key))
 
     def child(self, call_id: str) -> "Records":
-        """They are part of this session, so they share its lease, its expiry and its deletion."""
+        """A child's records are part of this session, so they share its lease, its expiry and its deletion."""
         if call_id not in self._children:
             self._children[call_id] = Records(self._store, self._key, f"{self._prefix}a/{call_id}/", self._lease)
             self._children[call_id].turns = self.turns
@@ -129,7 +129,7 @@ class Records:
         return _format.all_messages(state, self._read)
 
     def completed(self, state: State, start: int) -> State:
-        """With its messages and its closed replies from `start` on, and with the reply that `start` may answer."""
+        """The state with its messages and closed replies from `start` on, and the reply that `start` may answer."""
         start = max(start - 1, 0)
         if any(message is UNREAD for message in state.messages[start:]):
             state = state._replace(messages=self.all_messages(state))
@@ -143,7 +143,7 @@ class Records:
         return _format.one_message(state, position, self._read) if message is UNREAD else message
 
     def labels(self, state: State) -> dict[int, Mapping[str, Any]]:
-        """By their messages' positions."""
+        """The labels, by their messages' positions."""
         records, names = self._read("l/"), (f"l/{_format.place(state, at)}" for at in range(len(state.messages)))
         return {position: decode(records[name]) for position, name in enumerate(names) if name in records}
 
@@ -177,7 +177,7 @@ class Records:
         self.keep_verdicts(opening.verdicts, request.verdicts_key if opening.verdicts else None)
 
     def keep_labels(self, state: State, labels: Sequence[Mapping[str, Any]]) -> None:
-        """They are for the last messages of the history."""
+        """Store the labels with the next save, beside the last messages of the history."""
         for position, label in enumerate(labels, len(state.messages) - len(labels)):
             self._waiting[f"l/{_format.place(state, position)}"] = encode(label)
 
@@ -240,5 +240,5 @@ class Records:
 
 
 def whole_text_name(state: State, position: int, index: int) -> str:
-    """Of the result with this index in the message at this position."""
+    """The record's name for the result with this index in the message at this position."""
     return f"w/{_format.place(state, position)}/{index}"

@@ -28,7 +28,7 @@ class Flag:
     """What a lease's holder knows of the mark that a poster leaves to say that the inbox may hold notes."""
 
     token: str | None
-    """It is new with each post."""
+    """Each post leaves a new token."""
     answered: str | None = None
     """The token that was up when the inbox was last found empty."""
 

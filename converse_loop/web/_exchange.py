@@ -113,7 +113,7 @@ class RunResponse:
         except OSError:  # The client has left.
             pass
         finally:
-            leaving.cancel()  # And with it the run, if that has not ended.
+            leaving.cancel()  # Its callback cancels the run too, if the run has not ended.
             # A cancelled run first finishes its side effect. A server that is shutting down waits for this.
             with anyio.CancelScope(shield=True):
                 await asyncio.wait([run])

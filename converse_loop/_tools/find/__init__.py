@@ -55,7 +55,7 @@ class SearchedToolbox(Toolbox):
         return self._whole.with_more(functions)
 
     def refreshed(self, reserved: Collection[str | None], *, only_reads: bool) -> Toolbox:
-        """It stays searched if its tools become few, so that the request does not change."""
+        """The toolbox stays searched if its tools become few, so that the request does not change."""
         fresh = self._whole.refreshed([*reserved, self.find_tool, self.use_tool], only_reads=only_reads)
         return self if fresh is self._whole else SearchedToolbox(fresh)
 

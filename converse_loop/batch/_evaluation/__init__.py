@@ -68,7 +68,7 @@ def evaluate(
 
 
 class Evaluation:
-    """Making one raises for what cannot work. Nothing has been spent by then."""
+    """The constructor raises for what cannot work, before anything is spent."""
 
     def __init__(
         self,
@@ -113,7 +113,7 @@ class Evaluation:
     def _rows(self, loop: str) -> Iterator[Row]:
         """A trial's id keeps it apart in the journal from those of other loops and stubs, and from any real row."""
         for case in self._cases:
-            name = case.number if case.problem else case.name  # Its problem may be that it has another's id.
+            name = case.number if case.problem else case.name  # A case with a problem may have another's id.
             cells = self._stubs_read_cells and case.cells_key
             for trial in range(self._trials):
                 yield replace(case, id=f"evaluation/{digest(loop, self._stubs, name, cells, trial)}")

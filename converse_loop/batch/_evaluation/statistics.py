@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 _Z = 1.959963984540054  # The normal distribution's 97.5th percentile.
-_Z_POWER = 0.8416212335729143  # Its 80th: a difference of the given size is then found four times in five.
+_Z_POWER = 0.8416212335729143  # The 80th percentile: a difference of the given size is found four times in five.
 
 
 def share_interval(shares: Sequence[float], trials: int) -> tuple[float, float]:

@@ -61,10 +61,10 @@ class Input:
 
     def __init__(self, items: Any, reading: Reading, ignored: Collection[str] = ()) -> None:
         self.name = ""
-        """That of the file or the folder, if it is one."""
+        """The name of the file or the folder, if the input is one."""
         self.findings = Findings()
         self.columns: dict[str, None] = {}
-        """In order, once it is loaded."""
+        """The columns' names in order, once the input is loaded."""
         self._spool: Spool[Row] | None = None
         if isinstance(items, str | os.PathLike):
             place = os.fspath(items)

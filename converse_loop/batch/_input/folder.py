@@ -22,7 +22,7 @@ def is_folder(place: str) -> bool:
 
 
 def read_folder(place: str, ignored: Collection[str], notes: list[str]) -> Iterator[Record]:
-    """Its subfolders count too. Hidden files are left out, and so are the `ignored` places and batches' own files."""
+    """A record for each file, subfolders included, but for hidden files, `ignored` places and batches' own files."""
     skipped = []
     for name in _s3_names(place, ignored) if _s3.is_url(place) else _local_names(Path(place), ignored):
         path = PurePosixPath(name)

@@ -20,7 +20,7 @@ _NONE, _ZERO, _OTHER = "none", "zero", "other"
 
 
 def uncalculated(file: IO[bytes], sheet: str) -> dict[int, list[int]]:
-    """Their columns, by row. Both count from 0. There are none in a workbook of any other format."""
+    """The columns of the uncalculated cells, by row, both from 0. A workbook of any other format has none."""
     file.seek(0)
     if file.read(2) != b"PK" or BOOK not in (archive := ZipFile(file)).namelist():
         return {}

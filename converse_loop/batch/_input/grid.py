@@ -69,7 +69,7 @@ def records(
 
 
 def _below(header: Header, lines: Iterable[Line], lookup: Lookup) -> Iterator[_Seen]:
-    """Without empty rows, repeats of the header, and the rows that the user has named."""
+    """The rows under the header, without empty ones, repeats of the header, and those that the user has named."""
     again, follows_a_gap = [name.casefold() for name in header.names], False
     for line in lines:
         if line.number <= header.line or lookup.skips(line.number):
@@ -83,7 +83,7 @@ def _below(header: Header, lines: Iterable[Line], lookup: Lookup) -> Iterator[_S
 
 
 def _repeats(header: list[str], texts: list[str]) -> bool:
-    """In a single column, that would only be a row that reads like the header."""
+    """Whether a row repeats the header. With a single column it never does, since data may read like the header."""
     return len(texts) == len(header) > 1 and all(a == b.casefold() for a, b in zip(header, texts, strict=True))
 
 
@@ -134,7 +134,7 @@ class _Sieve:
         )
 
     def _may_be_a_header(self, row: _Seen, below: list[_Seen]) -> bool:
-        """It has only remarks in brackets, no figure or id above those of other rows, or names for unnamed columns."""
+        """A header has only remarks in brackets, no figure or id above other rows', or names for unnamed columns."""
         if row.filled > 1 and _is_in_brackets(row) and not _is_in_brackets(below[0]):
             return True
         below = [each for each in below if each.filled > 1]
@@ -195,7 +195,7 @@ def _is_a_label(text: str) -> bool:
 
 
 def _reads_as_a_footnote(row: _Seen) -> bool:
-    """Its text may be in the cell after "Source" or "Note"."""
+    """A footnote's text may be in the cell after "Source" or "Note"."""
     return _FOOTNOTE.match(": ".join(filter(None, row.texts[:2]))) is not None
 
 

@@ -14,7 +14,7 @@ Cells = Sequence[Any]
 
 class Header(NamedTuple):
     line: int
-    """Its last, if it has several rows."""
+    """The header's line, or its last line if it has several."""
     names: list[str]
     above: list[Cells]
     """The rows before it that are not empty."""
@@ -63,7 +63,7 @@ def check_title(header: Header, lookup: Lookup, findings: Findings) -> None:
 
 
 def no_header(rows: Iterable[tuple[int, Cells | None]], lookup: Lookup) -> UsageError:
-    """It names what is missing from the row that came closest to being the header."""
+    """The error names what is missing from the row that came closest to being the header."""
     allowed = (cells or () for line, cells in rows if lookup.header_row in (None, line))
     candidates = [names for row in allowed if (names := list(filter(None, map(text_of, row))))]
     where = f" on line {lookup.header_row}" if lookup.header_row else ""

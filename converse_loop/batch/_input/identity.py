@@ -43,7 +43,7 @@ def identify(rows: Iterable[Row]) -> Iterator[Row]:
 
 
 def _fingerprint(row: Row) -> tuple[str, str | None]:
-    """Of the prompt. And why the row cannot run, if it cannot."""
+    """The fingerprint of the row's prompt, and why the row cannot run, if it cannot."""
     if row.problem:
         return "", row.problem
     try:

@@ -54,7 +54,7 @@ class Merges:
         for row in rows:
             texts = _texts(row)
             for first, last, bottom in self._from(row):
-                if bottom < rows[-1].number - 1:  # It names a group of columns, which have names of their own below it.
+                if bottom < rows[-1].number - 1:  # The cell names a group of columns, which have their own names below.
                     texts[first : last + 1] = [texts[first]] * len(texts[first : last + 1])
             for stack, text in zip(stacks, texts, strict=False):
                 stack += [text] if text else []

@@ -31,14 +31,14 @@ class Lookup(NamedTuple):
     """The folded names of the columns that rows need."""
     header_row: int | None = None
     skip_rows: Sequence[range] | None = None
-    """Given even if empty, this says that every other row under the header is data."""
+    """The rows to skip. Even an empty list says that every other row under the header is data."""
 
     def skips(self, line: int) -> bool:
         return any(line in some for some in self.skip_rows or ())
 
 
 def without_rows(lookup: Lookup) -> Lookup:
-    """For an input that has no header row to find."""
+    """The lookup for an input that has no header row. This raises if the user has named rows all the same."""
     if lookup.header_row or lookup.skip_rows:
         raise UsageError(f"{lookup.source} is not CSV or a workbook, so leave out --header-row and --skip-rows.")
     return lookup
@@ -66,7 +66,7 @@ class ErrorValue(str):
     """A workbook's cell that has no value, such as #N/A."""
 
     place: str
-    """As in "B7"."""
+    """The cell's place, such as "B7"."""
 
 
 def distinct(names: Sequence[str]) -> list[str]:

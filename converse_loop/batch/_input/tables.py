@@ -39,7 +39,7 @@ def is_frame(items: object) -> bool:
 
 
 def read_frame(frame: Any, lookup: Lookup, findings: Findings) -> Iterator[Record]:
-    """From pandas, polars or pyarrow."""
+    """The records of a frame from pandas, Polars or pyarrow."""
     kind = type(frame)  # On a pandas frame itself, any column is an attribute.
     if hasattr(kind, "itertuples"):
         if any(name is not None and name not in frame.columns for name in frame.index.names):

@@ -45,14 +45,14 @@ class _Draft:
 
 
 class BedrockJobs:
-    """With no `job`, it only finishes those that the journal has, which are paid for already."""
+    """Submits and collects jobs. With no `job`, it only finishes those in the journal, which are paid for already."""
 
     def __init__(self, loop: Loop[Any], journal: Journal, job: BedrockJob | None, say: Callable[[str], None]) -> None:
         self._journal, self._job, self._say = journal, job, say
         self._calls = first_calls(loop)
         self._jobs = {name: _notes.decode(record) for name, record in journal.read(_JOBS, "").items()}
         self._unsaved: dict[_notes.Address, Note] = {}
-        # Of the replies that this run has collected.
+        # What the replies that this run has collected were billed.
         self.charges: list[_usage.Charge] = []
         self.tokens = 0
 
@@ -141,7 +141,7 @@ class BedrockJobs:
             yield from self._store(draft)
 
     def _store(self, draft: _Draft) -> Iterator[str]:
-        """Its rows' tickets count only once the job itself is stored."""
+        """Store the draft as a job. Its rows' tickets count only once the job itself is stored."""
         if draft.count >= MIN_RECORDS:
             assert self._job
             folder = f"{self._job.prefix}/{draft.name}"
@@ -186,7 +186,7 @@ class BedrockJobs:
             )
         except Exception as error:
             if code_of(error) == "ServiceQuotaExceededException" and others_run:
-                return  # It is tried again as they end.
+                return  # The job is created again as the others end.
             if code_of(error) in ("ValidationException", "AccessDeniedException", "ServiceQuotaExceededException"):
                 self._save(job, state=_FAILED)
             raise

@@ -43,11 +43,11 @@ class OutputTable:
         return ([row.get(name) for name in self.columns] for row, _, _ in self._rows)
 
     def numbers(self) -> list[int]:
-        """Of its rows in the input, from 1."""
+        """Each row's number in the input, from 1."""
         return [number for _, _, number in self._rows]
 
     def objects(self) -> Iterator[dict[str, Any]]:
-        """For JSON, which has room for the typed answer as one value too."""
+        """The rows as objects for JSON, which has room for the typed answer as one value too."""
         for row, output, _ in self._rows:
             names = list(row)
             if "output" not in row:

@@ -117,7 +117,7 @@ def _workbook(file: IO[bytes], table: OutputTable) -> None:
 
 
 def _write_cell(sheet: Any, row: int, column: int, value: Any, formats: dict[Any, Any]) -> bool:
-    """True if it had to be cut."""
+    """Write one cell, and say whether its text had to be cut."""
     if isinstance(value, bool):
         sheet.write_boolean(row, column, value)
     elif isinstance(value, int | float | Decimal) and _fits_excel(value):

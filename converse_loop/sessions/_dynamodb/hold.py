@@ -54,7 +54,7 @@ class Hold:
         if old.live_until is None:
             self.lease = new
         elif expires != old.expires:
-            if old.live_until > expires:  # It had a longer time to live or none, and must not outlive its items.
+            if old.live_until > expires:  # The session had a longer time to live, and must not outlive its items.
                 self._commit([], old._replace(live_until=now + seconds + self._ttl), reindex=True)
             items = (new.stamp(item) for item in self._items() if old.owns(item))
             last = self._commit_all_but_last((self._table.put_action(item), units_of(item)) for item in items)

@@ -24,7 +24,7 @@ _OWNER = "~list/owner/"
 _ENTRY = "#at/"  # This sorts before any key of a session's own, in case a session has the name of a partition.
 _INFO_BYTES = 4000
 _FIRST_PAGE = 64
-_NOBODY = owner_digest(ANONYMOUS)  # They are too many for one partition.
+_NOBODY = owner_digest(ANONYMOUS)  # Anonymous callers are too many for one partition.
 
 
 def listed_as(info: Mapping[str, Any] | None) -> Listed | None:

@@ -25,7 +25,7 @@ class Listed(NamedTuple):
 
     filing: Filing
     info: bytes
-    """Encoded, or empty if it is unknown or too large."""
+    """The session's info, encoded, or empty if it is unknown or too large."""
 
 
 class LeaseItem(NamedTuple):

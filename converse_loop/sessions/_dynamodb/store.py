@@ -56,7 +56,7 @@ class DynamoDBSessions(SessionStore):
             retries={"mode": "standard", "total_max_attempts": 4},
         )
         self._table = Table(self.table, self._client)
-        self._holds: dict[str, Hold] = {}  # By key. They spare a run from reading its own lease.
+        self._holds: dict[str, Hold] = {}  # A hold, kept by its key, spares a run from reading its own lease.
         self._may_have_unindexed = True
         self.flags: LeaseFlags = LeaseFlags(self._table, self._ttl)
 
@@ -133,7 +133,7 @@ class DynamoDBSessions(SessionStore):
     def _let_go(self, key: str, holder: str) -> None:
         """Free a lease after a failure. Even a request that failed may have taken it."""
         self._forget(key, holder)
-        with suppress(Exception):  # It runs out by itself.
+        with suppress(Exception):  # The lease runs out by itself.
             self._client.update_item(**self._table.at(key, LEASE), **held_by(holder), UpdateExpression="REMOVE holder")
 
     def _forget(self, key: str, holder: str) -> Hold | None:
@@ -212,7 +212,7 @@ class DynamoDBSessions(SessionStore):
         return count
 
     def _unindexed(self) -> Iterator[Found]:
-        """They come last, because version 0.1.0 stored no times. Once there is none, there never is again."""
+        """Version 0.1.0 stored no times, so its sessions come last. Once a scan finds none, no other is made."""
         if not self._may_have_unindexed:
             return
         found = False

@@ -26,7 +26,7 @@ _REMEMBERED_PIECES = 12  # A piece that is forgotten is only written again, unde
 
 
 class TurnLog:
-    """Any thread may add to it."""
+    """The rows and pieces that are yet to be saved. Any thread may add to them."""
 
     def __init__(self, stored: Json | None = None) -> None:
         stored = stored or {"pages": 0, "newest": b"", "pieces": [], "last": None}

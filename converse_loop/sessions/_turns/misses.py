@@ -14,7 +14,7 @@ class Outline(NamedTuple):
     tools: str
     system: str
     settings: str
-    """Those that are part of what is cached."""
+    """The settings that are part of what is cached."""
     length: int
     parts: int
     """How many messages it had, and how many parts the last of them."""

@@ -27,7 +27,7 @@ class Recorder:
     def __init__(self, log: TurnLog, parent: str | None = None) -> None:
         self._log, self._parent = log, parent
         self._last = Outline(*log.last) if log.last and not parent else None
-        self._last_messages: list[Any] | None = None  # They are known only once this run has had an answer.
+        self._last_messages: list[Any] | None = None  # The messages are known once this run has had an answer.
         self._head: _Head | None = None
 
     def record(self, call: ModelCall, state: State, purpose: Purpose = "reply") -> None:

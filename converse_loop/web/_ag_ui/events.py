@@ -23,7 +23,7 @@ _DECISION_SCHEMA = {
 
 
 class AgUiEvents:
-    """It keeps a copy of the client's messages, because text is taken back by sending all that stands."""
+    """The dialect keeps a copy of the client's messages, because text is taken back by sending all that stands."""
 
     def __init__(self, given: ui.RunAgentInput, front_end_tools: Collection[str]) -> None:
         self._given, self._encoder, self._front_end_tools = given, EventEncoder(), front_end_tools

@@ -53,7 +53,7 @@ def reconcile(given: ui.RunAgentInput, stored: Transcript) -> Reconciled:
     cut = len(prompts) if last is None else known[users[last].id] + 1
     if new and new[0].id in known:
         cut = known[new[0].id]
-    elif not all(prompt.label for prompt in prompts[cut:]):  # They came another way, and the client never had them.
+    elif not all(prompt.label for prompt in prompts[cut:]):  # The client never had prompts that came another way.
         cut = len(prompts)
 
     # A list that ends with a message which was heard asks for another answer, unless it is the same run once more.

@@ -62,7 +62,7 @@ class AgUi:
         elif found.new and is_owner:
             return self._prompted(caller, given, body, found, stored)
         elif found.new and not given.resume:
-            body |= fields_of(found.new[-1])  # Which the service refuses, as only an owner may prompt.
+            body |= fields_of(found.new[-1])  # The service refuses this, as only an owner may prompt.
         else:
             body |= answers
         return self._with_tools(self.service.post(caller, body, names_session=True), given)
