@@ -5,13 +5,17 @@ import time
 
 from converse_loop.sessions import _format
 
+AS_STORED = {"hidden": [], "parent": None}
+"""The fields of a listed call that no test varies."""
+
 
 def state(session, owner=None, title="Hello", pending=(), updated=None, **more):
     """As much of a state record as a store looks at."""
     calls = [
-        {"id": f"call {number}", "name": "refund", "input": each, "hidden": []} for number, each in enumerate(pending)
+        {"id": f"call {number}", "name": "refund", "input": each} | AS_STORED for number, each in enumerate(pending)
     ]
     info = {"id": session, "owner": owner, "title": title, "updated": updated or time.time(), "pending": calls}
+    info |= {"waiting": [], "unknown": [], "metadata": {}}
     return b"\n" + json.dumps({"format": _format.VERSION, "nonce": session, "info": info | more}).encode()
 
 

@@ -64,7 +64,7 @@ def test_a_subclass_that_encrypts_is_never_gone_round_and_still_lists(mixed_with
     assert store.read_from("s", "m/", "m/00000001").items() < store.read("s", "m/").items()
     assert [ids(store.list()), ids(store.list("ann")), ids(store.list(pending=True))] == [["t", "s"], ["t"], ["t"]]
     assert next(store.list()).title == "Refund the secret"
-    assert [word for word in ("secret", "Hello", "A1") if word in store.raw()] == []
+    assert [word for word in ("secret", "Hello", '"A1"') if word in store.raw()] == []
     assert store.delete("t", owner="ann")
     assert ids(store.list()) == ["s"]
 

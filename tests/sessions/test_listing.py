@@ -7,6 +7,7 @@ import pytest
 from converse_loop.batch import run_batch
 from converse_loop.errors import UsageError
 from converse_loop.sessions import SessionBusy
+from tests.sessions.saving import AS_STORED
 
 from .format_1.depot import Depot
 from .saving import ids, save, state
@@ -123,7 +124,9 @@ def test_a_ttl_that_is_no_length_of_time_is_refused(open_store, ttl):
 
 @pytest.mark.parametrize("queue", ["waiting", "unknown"])
 def test_a_session_is_in_a_queue_for_as_long_as_it_has_such_a_call(store, queue):
-    calls = {queue: [{"id": "1", "name": "export", "input": {"year": 2024}, "data": "job 7", "ask_user": False}]}
+    calls = {
+        queue: [{"id": "1", "name": "export", "input": {"year": 2024}, "data": "job 7", "ask_user": False} | AS_STORED]
+    }
     save(store, "plain", {"state": state("plain", "ann")})
     save(store, "paused", {"state": state("paused", "ann", pending=[1])})
     save(store, "s", {"state": state("s", "bob", metadata={"prompt": "v7"}, **calls)})
