@@ -59,7 +59,7 @@ def read_history(setup: Setup, session: str, owner: str | None) -> StoredHistory
     if (loaded := records.load()) is None:
         return None
     state = records.completed(loaded, 0)
-    labels, calls, messages = records.labels(state), _Calls(state), []
+    labels, calls, messages = records.labels(state), _CallIndex(state), []
     for position, message in enumerate(state.messages):
         name = f"{state.nonce}-m{position}.{state.generation(position)}"
         messages.append(StoredMessage(name, message, is_prompt(message), calls.at(position), labels.get(position, {})))
@@ -67,7 +67,7 @@ def read_history(setup: Setup, session: str, owner: str | None) -> StoredHistory
     return StoredHistory(result, messages, bool(state.run.shown), settled_to(state, 0, setup.rules), len(state.forks))
 
 
-class _Calls:
+class _CallIndex:
     """Every call of a conversation and of its children, as it stands now."""
 
     def __init__(self, state: State) -> None:

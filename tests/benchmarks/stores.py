@@ -105,7 +105,7 @@ def states(count):
     with SQLiteSessions(":memory:") as store:
         seed(make_loop(sessions=store), "model", [])
         state = _format.decode(store.read("model", _format.STATE)[_format.STATE])
-    waiting = [{"id": "tooluse_1", "name": "lookup", "input": {"order_id": "A1"}, "hidden": []}]
+    waiting = [{"id": "tooluse_1", "name": "lookup", "input": {"order_id": "A1"}, "hidden": [], "parent": None}]
     for n in range(count):
         info = state["info"] | {
             "id": f"session-{n}",
