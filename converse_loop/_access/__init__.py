@@ -4,9 +4,8 @@ from .._bedrock.recovery.failures import advise, fault_of
 from .._core.opening import OwnContext
 from .._loop import complete, start
 from .._run.history import StoredCall, StoredHistory
-from .._run.model import ModelTurn
-from .._run.rows import Demand
-from .._run.run import Run
+from .._run.model import Demand, ModelTurn
+from .._run.run import BatchRow, Run
 from .._run.setup import Approver
 from .._run.threads import spawn
 from .._tools.reading_only import reading_only
@@ -15,11 +14,12 @@ from ..sessions._store import ANONYMOUS, erase
 from .asking import is_written_call, settings, system_text, traits
 from .changing import declared_tools, rerouted, stubbed, with_tools
 from .reading import RunSummary, claim, has_heard, history, metadata, open_database, run_summary
-from .starting import check_arguments, check_parts, connect, first_calls, private_logs, require_prices, start_row
+from .starting import check_arguments, check_parts, connect, first_calls, private_logs, require_prices
 
 __all__ = [
     "ANONYMOUS",
     "Approver",
+    "BatchRow",
     "Demand",
     "ModelTurn",
     "OwnContext",
@@ -51,7 +51,6 @@ __all__ = [
     "settings",
     "spawn",
     "start",
-    "start_row",
     "stubbed",
     "system_text",
     "traits",

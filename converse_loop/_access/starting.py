@@ -1,17 +1,15 @@
-"""Checking and starting a run."""
+"""What is checked and made ready before a run starts."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from .._bedrock import target
-from .._loop import Loop, setup_of, start
+from .._loop import Loop, setup_of
 from .._messages.media import Content, to_messages
 from .._options import RunOptions
 from .._run.arguments import RunArguments
-from .._run.model import ModelTurn
-from .._run.rows import Admission, AdmissionGate, FirstCalls
-from .._run.run import BatchRow, Run
+from .._run.rows import FirstCalls
 from .._tools import results
 
 
@@ -45,19 +43,6 @@ def private_logs() -> Iterator[None]:
         yield
     finally:
         results.private_logs.reset(token)
-
-
-def start_row(
-    loop: Loop[Any],
-    input: Content | None,
-    options: RunOptions,
-    columns: Mapping[str, Any],
-    admission: Admission | None = None,
-    first_turn: ModelTurn | None = None,
-) -> Run:
-    """A batch's row, as a run that has not begun. `first_turn` is its first reply, if a job has given it."""
-    gate = AdmissionGate(admission) if admission else None
-    return start(loop, input, options, row=BatchRow(columns, gate, first_turn))
 
 
 def first_calls(loop: Loop[Any]) -> FirstCalls:

@@ -30,7 +30,7 @@ from ..events import Event, Overflow, ReasoningDelta, Retry, TextDelta
 from .tracing import NO_SPAN, Span
 from .waiting import OutOfTime, Scheduler, Steps, Wait
 
-__all__ = ["Gate", "Model", "ModelTurn", "Question"]
+__all__ = ["Demand", "Gate", "Model", "ModelTurn", "Question"]
 
 T = TypeVar("T")
 
@@ -71,10 +71,20 @@ class _Try(NamedTuple):
     charge: Charge
 
 
+class Demand(NamedTuple):
+    """A model call that is about to be made."""
+
+    base_model: str
+    params: dict[str, Any]
+    max_tokens: int
+    burndown: int
+    """How many tokens of the quota one token of output takes."""
+
+
 class Gate(Protocol):
     """A batch's control over its rows' model calls."""
 
-    def admit(self, target: Target, request: ModelRequest) -> AbstractContextManager[list[Charge]]:
+    def admit(self, demand: Demand) -> AbstractContextManager[list[Charge]]:
         """Block until the request may be sent. What it cost is put in the list."""
 
     def is_moving(self) -> bool:
@@ -233,7 +243,7 @@ class Model:
 
     def _attempt(self, experiment: Experiment, parent: Span) -> Steps[_Try]:
         target, request = experiment.target, experiment.request
-        admitted = self._gate.admit(target, request) if self._gate else nullcontext([])
+        admitted = self._gate.admit(_demand(target, request)) if self._gate else nullcontext([])
         attributes = _span_attributes(request) if parent.is_recorded else {}
         with admitted as charges, parent.child("chat", target.model, attributes) as span:
             span.set_request(request.params)
@@ -349,6 +359,10 @@ def _in_words(error: Any) -> str:
     is_bedrocks = hasattr(error, "operation_name") and not code.isdigit()
     message = error.response.get("Error", {}).get("Message") if is_bedrocks else None
     return f"{code}: {message[:_ERROR_CHARS]}" if message else code
+
+
+def _demand(target: Target, request: ModelRequest) -> Demand:
+    return Demand(target.base_model, request.params, request.template.max_tokens, target.family.burndown)
 
 
 def _span_attributes(request: ModelRequest) -> dict[str, Any]:

@@ -1,8 +1,7 @@
-"""What a batch sees of its rows' model calls: what each takes of a quota, and a first call that a job can make."""
+"""A row's first model call, for a batch that has a job make it or only estimates it."""
 
 import json
-from contextlib import AbstractContextManager
-from typing import Any, NamedTuple, Protocol
+from typing import Any
 
 from .._bedrock.request.template import Question
 from .._bedrock.request.view import WHOLE
@@ -10,39 +9,8 @@ from .._bedrock.target import ModelRequest, Route, Target
 from .._bedrock.wire.reply import read_reply
 from .._messages.media import Content, to_messages
 from .._messages.tokens import estimated_tokens
-from .._messages.usage import Charge, charge
+from .._messages.usage import charge
 from .model import ModelTurn
-
-
-class Demand(NamedTuple):
-    """A model call that is about to be made."""
-
-    base_model: str
-    params: dict[str, Any]
-    max_tokens: int
-    burndown: int
-    """How many tokens of the quota one token of output takes."""
-
-
-class Admission(Protocol):
-    """A batch's control over its rows' model calls."""
-
-    def admit(self, demand: Demand) -> AbstractContextManager[list[Charge]]:
-        """Block until the call may be made. What it cost is put in the list."""
-
-    def is_moving(self) -> bool:
-        """Whether other rows are getting through, so that throttling is worth waiting out."""
-
-
-class AdmissionGate(NamedTuple):
-    admission: Admission
-
-    def admit(self, target: Target, request: ModelRequest) -> AbstractContextManager[list[Charge]]:
-        demand = Demand(target.base_model, request.params, request.template.max_tokens, target.family.burndown)
-        return self.admission.admit(demand)
-
-    def is_moving(self) -> bool:
-        return self.admission.is_moving()
 
 
 class FirstCalls:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from .._access import ModelTurn, Run, RunSummary, complete, start_row, traits
+from .._access import BatchRow, ModelTurn, Run, RunSummary, complete, start, traits
 from .._loop import Loop
 from .._options import RunOptions
 from .._result import Result
@@ -145,6 +145,6 @@ class RowRunner:
 
     def _complete(self, row: Row, prompt: Any, options: RunOptions, turn: ModelTurn | None = None) -> Result[Any]:
         columns = dict(row.columns)  # What a tool does to its own copy stays out of the output.
-        run = start_row(self.loop, prompt, {**options, "context": self.context}, columns, self.quota, turn)
+        run = start(self.loop, prompt, {**options, "context": self.context}, row=BatchRow(columns, self.quota, turn))
         self.on_start(run)
         return complete(run)
