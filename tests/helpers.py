@@ -3,6 +3,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from converse_loop._bedrock.wire.client import Connection
+
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-m", "converse_loop"]
 INTERFACES = ("run", "arun", "stream", "astream")
@@ -48,3 +50,8 @@ def command(*arguments, stdin="", **options):
     return subprocess.run(
         [*COMMAND, *map(str, arguments)], input=stdin, capture_output=True, text=True, timeout=120, **options
     )
+
+
+def bedrock_client(region=None):
+    """The library's own client for the current AWS settings."""
+    return Connection(None, region).client

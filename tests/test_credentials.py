@@ -10,8 +10,8 @@ from botocore.exceptions import ClientError
 
 from converse_loop import Loop
 from converse_loop._aws import clients
-from converse_loop._bedrock.wire.client import bedrock_client
 from converse_loop.testing import call, error
+from tests.helpers import bedrock_client
 
 EXPIRED = error("ExpiredTokenException", "The security token included in the request is expired")
 

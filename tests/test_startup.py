@@ -38,9 +38,9 @@ def test_the_collector_is_paused_for_the_first_client_alone_and_nothing_is_froze
 import gc
 pauses, disable, frozen = [], gc.disable, gc.get_freeze_count()
 gc.disable, gc.freeze = lambda: pauses.append(disable()), None
-from converse_loop._bedrock.wire.client import bedrock_client
+from converse_loop._bedrock.wire.client import Connection
 for region in ("us-west-1", "us-west-2"):
-    bedrock_client(region)
+    Connection(None, region)
 assert (len(pauses), gc.isenabled(), gc.get_freeze_count()) == (1, True, frozen)
 """
     subprocess.run([sys.executable, "-c", code], check=True)

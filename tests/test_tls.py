@@ -9,9 +9,8 @@ import trustme
 from botocore.exceptions import SSLError
 
 from converse_loop import chat
-from converse_loop._bedrock.wire.client import bedrock_client
 from converse_loop.testing import LocalBedrock, _server, delay
-from tests.helpers import user
+from tests.helpers import bedrock_client, user
 
 
 @pytest.fixture

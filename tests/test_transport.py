@@ -14,11 +14,10 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from converse_loop import Loop, chat, document, image
-from converse_loop._bedrock.wire.client import bedrock_client
 from converse_loop.errors import BadReply
 from converse_loop.events import TextDelta
 from converse_loop.testing import LocalBedrock, call, raw, reasoning
-from tests.helpers import assistant, drive, user
+from tests.helpers import assistant, bedrock_client, drive, user
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(range(256))
 

@@ -70,8 +70,10 @@ def soonest(seconds: Iterable[float | None]) -> float | None:
 class Scheduler:
     """Where a run's blocking work is done, and by when. Work stays on the caller's thread wherever it can."""
 
-    def __init__(self, timeout: float | None = None, event_loop: asyncio.AbstractEventLoop | None = None) -> None:
-        self.deadline, self.event_loop = Deadline(timeout), event_loop
+    def __init__(self, timeout: float | None = None) -> None:
+        self.deadline = Deadline(timeout)
+        self.event_loop: asyncio.AbstractEventLoop | None = None
+        """The async driver sets this when it begins."""
         self.is_watched = False
         """Whether the run must be able to look for a stop while it waits for the model."""
         self.is_shared = False
@@ -86,9 +88,9 @@ class Scheduler:
     def left(self) -> float | None:
         return self.deadline.left()
 
-    def require(self, seconds: float = 0.0) -> None:
-        """Raise OutOfTime unless more than this is left."""
-        if (left := self.deadline.left()) is not None and left <= seconds:
+    def require(self) -> None:
+        """Raise OutOfTime if the deadline has passed."""
+        if self.deadline.left() == 0:
             raise OutOfTime
 
     def finish(self, work: Callable[[], T], *, blocks: bool = True) -> Steps[T]:

@@ -127,11 +127,6 @@ class Connection:
             validate_parameters({"modelId": "-", "messages": messages}, shape)
 
 
-def bedrock_client(region: str | None = None) -> Any:
-    """Our own client for the current AWS settings."""
-    return _shared(region).current()
-
-
 @lru_cache(64)
 def _shared(region: str | None) -> SharedClient:
     return SharedClient(
