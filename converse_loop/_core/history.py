@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from .._messages.outcomes import key_in, outcome_in, without_decider
-from .._messages.parts import Message, parts_of, stopped_by
+from .._messages.parts import Message, parts_of, results_by_id, stopped_by
 from . import repeats
 from .calls import Call, Ending
 from .rules import Rules
@@ -63,9 +63,7 @@ def _calls_since(state: State, start: int, rules: Rules) -> Iterator[tuple[int, 
         if stopped_by(parts := parts_of(messages[position])):
             continue
         following = parts_of(messages[position + 1]) if position + 1 < len(messages) else []
-        results = {
-            part["toolResult"].get("toolUseId"): part["toolResult"] for part in following if "toolResult" in part
-        }
+        results = results_by_id(following)
         for call in state.calls_of(parts, position):
             result = results.get(call.use_id)
             key, ending = None, Ending("unknown", [])

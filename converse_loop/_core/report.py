@@ -5,7 +5,7 @@ from typing import Any, cast
 
 from .._messages.json import plain
 from .._messages.outcomes import without_decider
-from .._messages.parts import Message, calls_in, parts_of, text_of
+from .._messages.parts import Message, calls_in, parts_of, results_by_id, text_of
 from .._messages.stored import with_files
 from .._result import EndedCall, Result, StopReason
 from .calls import Call, Ending, Stage
@@ -88,8 +88,7 @@ def _ended_late(state: State) -> Iterator[Call]:
 
 
 def _calls_at(state: State, position: int, noted: Mapping[int, Sequence[Call]]) -> Iterator[Call]:
-    following = parts_of(state.messages[position + 1])
-    results = {part["toolResult"].get("toolUseId"): part["toolResult"] for part in following if "toolResult" in part}
+    results = results_by_id(parts_of(state.messages[position + 1]))
     for call in noted.get(position) or state.calls_of(parts_of(state.messages[position]), position):
         if result := results.get(call.use_id):
             ending = call.ending or Ending("error" if result.get("status") == "error" else "ok", [])

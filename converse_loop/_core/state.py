@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from .._messages.json import digest
-from .._messages.parts import Message, Part, calls_in, is_prompt, parts_of, text_of
+from .._messages.parts import Message, Part, calls_in, is_prompt, last_prompt, parts_of, text_of
 from .._messages.usage import Charge, add_charge
 from .calls import Answer, Call, OpenReply, Stage, open_leaves
 from .rules import Rules
@@ -207,7 +207,7 @@ class State(NamedTuple):
 
     @property
     def last_prompt(self) -> int | None:
-        return next((at for at in reversed(range(len(self.messages))) if is_prompt(self.messages[at])), None)
+        return last_prompt(self.messages)
 
     @property
     def title(self) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from .._messages.parts import CORRECTION, Message, Part, Reply, append_reply, cut_off_notice
+from .._messages.parts import CORRECTION, Message, Reply, append_reply, citations_in, cut_off_notice
 from .._messages.usage import Charge
 from . import memory
 from .calls import Answer, Ending, OpenReply
@@ -45,10 +45,6 @@ def add_reply(
     opened = OpenReply(reply["stop_reason"], calls, is_prepared=not calls)
     state = state._replace(messages=messages, reply=opened, run=run, memory=counted, answered_at=now)
     return with_citations(state, citations_in(reply["parts"]))
-
-
-def citations_in(parts: list[Part]) -> list[Part]:
-    return [citation for part in parts for citation in part.get("citationsContent", {}).get("citations", ())]
 
 
 def add_charges(state: State, charges: Iterable[Charge]) -> State:

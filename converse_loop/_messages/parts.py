@@ -93,6 +93,15 @@ def calls_in(parts: Iterable[Part]) -> list[Use]:
     return calls
 
 
+def results_by_id(parts: Iterable[Part]) -> dict[Any, Part]:
+    """The body of each `toolResult`, by its `toolUseId`."""
+    return {part["toolResult"].get("toolUseId"): part["toolResult"] for part in parts if "toolResult" in part}
+
+
+def citations_in(parts: list[Part]) -> list[Part]:
+    return [citation for part in parts for citation in part.get("citationsContent", {}).get("citations", ())]
+
+
 def stopped_by(parts: Iterable[Part]) -> str | None:
     """The stop reason that keeps these parts' calls from running, if any."""
     return next((use.stop_reason for part in parts if isinstance(use := part.get("toolUse"), StoppedUse)), None)
@@ -114,6 +123,16 @@ def is_prompt(message: Message) -> bool:
     if message["role"] != "user" or (parts and str(parts[0].get("text")).startswith(LATE_RESULT)):
         return False
     return not all("toolResult" in part or is_correction(str(part.get("text"))) for part in parts)
+
+
+def last_prompt(messages: list[Message]) -> int | None:
+    """The position of the last message that a person wrote."""
+    return next((at for at in reversed(range(len(messages))) if is_prompt(messages[at])), None)
+
+
+def reasoning_text(part: Part) -> str:
+    """The readable reasoning that a part holds, if any."""
+    return part.get("reasoningContent", {}).get("reasoningText", {}).get("text") or ""
 
 
 def part_text(part: Part) -> str:

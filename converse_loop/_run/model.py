@@ -22,7 +22,7 @@ from .._bedrock.wire.client import RoundTrip
 from .._bedrock.wire.live_text import LiveText, is_written_call
 from .._bedrock.wire.reply import DECLINED, read_reply
 from .._bedrock.wire.stream import ReplyStream
-from .._messages.parts import Message, Reply, log, text_pieces
+from .._messages.parts import Message, Reply, log, reasoning_text, text_pieces
 from .._messages.tokens import estimated_tokens
 from .._messages.usage import Charge, ModelCall, charge
 from ..errors import BadReply
@@ -390,5 +390,5 @@ def _as_deltas(reply: Reply, tool_names: Collection[str]) -> Iterator[Event]:
     for part, text in zip(reply["parts"], text_pieces(reply["parts"]), strict=True):
         if text and is_answer:
             yield TextDelta(text)
-        elif thought := part.get("reasoningContent", {}).get("reasoningText", {}).get("text"):
+        elif thought := reasoning_text(part):
             yield ReasoningDelta(thought)

@@ -26,7 +26,7 @@ from .._core.steps import (
     budget_spent,
     next_step,
 )
-from .._messages.parts import is_prompt, log
+from .._messages.parts import citations_in, is_prompt, log
 from .._messages.usage import Charge
 from ..events import TextDelta, TurnEnd
 from .answers import Answers, Streamed
@@ -158,7 +158,7 @@ class Runner:
         if is_screened and reply["text"] and not is_written_call(reply, self._setup.routes[0].tool_names):
             yield from shown.convert(TextDelta(reply["text"]))
         yield from shown.rest(reply["parts"])
-        citations = transitions.citations_in(reply["parts"])
+        citations = citations_in(reply["parts"])
         keeper.meter.mark_reported(turn.charge)
         yield TurnEnd(
             reply["text"], reply["stop_reason"], dict(reply["usage"]), citations=citations, _charge=turn.charge

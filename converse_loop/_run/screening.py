@@ -4,9 +4,8 @@ import json
 from functools import partial
 from typing import Any
 
-from .._core.transitions import citations_in
 from .._messages.json import compact, valid_text
-from .._messages.parts import Message, Part, Reply, part_text, parts_of, reply_end, text_of
+from .._messages.parts import Message, Part, Reply, citations_in, part_text, parts_of, reply_end, text_of
 from .._options import TextHook
 from .._tools.output import ANSWER_TOOL
 from .._tools.results import Passed, redacted

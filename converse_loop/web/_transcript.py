@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from .. import _access
 from .._messages.json import parsed
 from .._messages.media import MEDIA
-from .._messages.parts import Part, part_text, parts_of
+from .._messages.parts import Part, citations_in, part_text, parts_of, reasoning_text
 from .._serving.caller import Caller
 from .._serving.service import Service
 from .._serving.view import CallerView
@@ -110,10 +110,8 @@ def with_inner(calls: Iterable[_access.StoredCall]) -> Iterator[_access.StoredCa
 
 
 def _reasoning(parts: list[Part]) -> str:
-    texts = (part.get("reasoningContent", {}).get("reasoningText", {}).get("text") for part in parts)
-    return "\n".join(filter(None, texts))
+    return "\n".join(filter(None, map(reasoning_text, parts)))
 
 
 def _sources(parts: list[Part]) -> list[str]:
-    cited = (citation for part in parts for citation in part.get("citationsContent", {}).get("citations", ()))
-    return list(dict.fromkeys(filter(None, (each.get("title") or each.get("source") for each in cited))))
+    return list(dict.fromkeys(filter(None, (each.get("title") or each.get("source") for each in citations_in(parts)))))

@@ -11,9 +11,8 @@ from typing import Any, NamedTuple
 
 from ..._messages.json import compact
 from ..._messages.media import document_name
-from ..._messages.outcomes import outcome_in
+from ..._messages.outcomes import outcome_in, without_decider
 from ..._messages.parts import (
-    DECIDED_BY,
     Message,
     Part,
     calls_in,
@@ -219,9 +218,7 @@ class RepairedHistory:
     def _result_content(self, where: Place, result: Part, use_id: str, beside: list[Part] | None) -> list[Part]:
         """With `beside` None, the blocks will not be inside a `toolResult`."""
         position, index, _ = where
-        blocks, room = result_blocks(result), self._view.result_limit(position)
-        if len(blocks) > 1 and str(blocks[-1].get("text")).startswith(DECIDED_BY):
-            blocks.pop()
+        blocks, room = without_decider(result_blocks(result)), self._view.result_limit(position)
         content: list[Part] = []
         for number, block in enumerate(blocks):
             place, kind = (position, index, number), media_kind(block)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from ..._messages.parts import Message, is_prompt
+from ..._messages.parts import Message, is_prompt, last_prompt
 
 STUB_CHARS = 200
 _STARTS = ("reasoning_from", "result_media_from", "prompt_media_from", "results_from")
@@ -102,7 +102,7 @@ WHOLE = View()
 
 
 def latest_prompt(messages: list[Message]) -> int:
-    return next((i for i in reversed(range(len(messages))) if is_prompt(messages[i])), 0)
+    return last_prompt(messages) or 0
 
 
 def unanswered(messages: list[Message], view: View) -> list[int]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ...._messages.json import compact
-from ...._messages.parts import Part, part_text, parts_of
+from ...._messages.parts import Part, part_text, parts_of, reasoning_text
 from ..._cells import text_of
 from ..report import Report, dollars, duration
 from ..scores import Trial
@@ -94,8 +94,8 @@ def _part(role: str, part: Part) -> Child:
             return _line("call", "Call", f"{use['name']} {compact(use.get('input'))}")
         case {"toolResult": result}:
             return _line("call", "Error" if result.get("status") == "error" else "Result", _text(result["content"]))
-        case {"reasoningContent": thought}:
-            return _line("quiet", "Reasoning", thought.get("reasoningText", {}).get("text") or "[hidden]")
+        case {"reasoningContent": _}:
+            return _line("quiet", "Reasoning", reasoning_text(part) or "[hidden]")
         case {"cachePoint": _}:
             return None
     return _line("user", "User", _text([part])) if role == "user" else _line("model", "Model", _text([part]))
