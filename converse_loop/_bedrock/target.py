@@ -14,6 +14,7 @@ from .families import UNKNOWN_FAMILY, Family, default_model, family_of
 from .options import Options
 from .recovery.advice import advise
 from .recovery.lessons import About, Lesson
+from .request.fields import MODEL_FIELDS
 from .request.file_sizes import check_document_sizes
 from .request.limits import File, within_limits
 from .request.parts import without
@@ -29,7 +30,6 @@ _SILENT_TOKENS = 16_384
 _SECONDS_FOR_NATIVE_OUTPUT = 120
 # That day may have begun with another process's request, so only a part of it is relied on.
 _SECONDS_KNOWN_COMPILED = 3600
-_MODEL_FIELDS = "additionalModelRequestFields"
 
 
 class Route:
@@ -202,8 +202,8 @@ class Target:
             return template
         options, offer = self.route.options, self.route.offer
         if not plan.thinking:
-            fields = without(options.request.get(_MODEL_FIELDS, {}), "thinking")
-            request = {**options.request, _MODEL_FIELDS: fields}
+            fields = without(options.request.get(MODEL_FIELDS, {}), "thinking")
+            request = {**options.request, MODEL_FIELDS: fields}
             options = options._replace(thinking=False, thinking_budget=None, request=request)
         if not recall:
             offer = offer._replace(recall=None)

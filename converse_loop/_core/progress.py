@@ -205,7 +205,7 @@ def _ending_when_left(call: Call, why_withdrawn: str) -> Ending:
     if call.stage is Stage.DEFERRED or call.given:
         return _DEFERRED
     if call.waits:
-        return Ending.saying("denied", f"{DENIED} {why_withdrawn}".strip())
+        return denial(why_withdrawn)
     if call.decision and not call.decision.approved:
         return denial(call.decision.reason)
     if call.is_acting:

@@ -88,12 +88,10 @@ def next_step(state: State, rules: Rules, summarise_from: int = 0) -> Step:
         return _next_calls(state, reply, rules)
     if reply and reply.stop_reason in FINISHED and run.answer is None:
         return CheckAnswer(text_of(state.reply_parts))
-    if reply and _has_late_results(state):
+    if _has_late_results(state):
         return HearResults()
     if reply:  # Any other reason, known or not, ends the run with none of the reply's calls run.
         return Stop(reply.stop_reason)
-    if _has_late_results(state):
-        return HearResults()
     if run.answer:
         return Stop(FINISHED[0])
     if error := _limit_reached(state, rules.limits):
@@ -167,9 +165,9 @@ def _limit_reached(state: State, limits: Limits) -> errors.LimitExceeded | None:
 
 
 def budget_spent(state: State, limits: Limits) -> errors.LimitExceeded | None:
-    if limits.token_budget is not None and _tokens(state) >= limits.token_budget:
+    if limits.token_budget is not None and _tokens(state.charges) >= limits.token_budget:
         return errors.TokenBudgetExceeded(f"The run used up token_budget={limits.token_budget}. {_GO_ON}")
-    if limits.cost_budget is not None and _dollars(state) >= limits.cost_budget:
+    if limits.cost_budget is not None and _dollars(state.charges) >= limits.cost_budget:
         return errors.CostBudgetExceeded(f"The run used up cost_budget=${limits.cost_budget}. {_GO_ON}")
     return None
 
@@ -178,17 +176,17 @@ def limits_within(limits: Limits, outer: Limits, spent: list[Charge]) -> Limits:
     """A child's limits, given its parent's and what the parent and its other children have `spent` of those."""
     tokens, dollars = limits.token_budget, limits.cost_budget
     if outer.token_budget is not None:
-        left = max(outer.token_budget - _usage.summed(spent)["totalTokens"], 0)
+        left = max(outer.token_budget - _tokens(spent), 0)
         tokens = left if tokens is None else min(tokens, left)
     if outer.cost_budget is not None:
-        rest = max(outer.cost_budget - sum(map(_usage.price, spent)), 0.0)
+        rest = max(outer.cost_budget - _dollars(spent), 0.0)
         dollars = rest if dollars is None else min(dollars, rest)
     return replace(limits, token_budget=tokens, cost_budget=dollars)
 
 
-def _tokens(state: State) -> int:
-    return _usage.summed(state.charges)["totalTokens"]
+def _tokens(charges: list[Charge]) -> int:
+    return _usage.summed(charges)["totalTokens"]
 
 
-def _dollars(state: State) -> float:
-    return sum(map(_usage.price, state.charges))
+def _dollars(charges: list[Charge]) -> float:
+    return sum(map(_usage.price, charges))

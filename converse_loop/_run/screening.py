@@ -1,10 +1,9 @@
 """`before_prompt` and `after_reply`. If either raises, so does the run, and nothing that it was shown is kept."""
 
-import json
 from functools import partial
 from typing import Any
 
-from .._messages.json import compact, valid_text
+from .._messages.json import compact, parsed, valid_text
 from .._messages.parts import Message, Part, Reply, citations_in, part_text, parts_of, reply_end, text_of
 from .._options import TextHook
 from .._tools.output import ANSWER_TOOL
@@ -55,7 +54,8 @@ def screened_reply(reply: Reply, setup: Setup, around: Surroundings) -> Reply:
     for index, part in enumerate(parts):
         if setup.output and (use := part.get("toolUse", {})).get("name") == ANSWER_TOOL:
             parts[index] = {"toolUse": use}
-            use["input"] = _json_or_text(passed(compact(use.get("input"))))
+            answer = passed(compact(use.get("input")))
+            use["input"] = parsed(answer, otherwise=answer)  # What is no JSON fails the answer's check.
     return {**reply, "parts": type(reply["parts"])(parts), "text": text_of(parts)}
 
 
@@ -70,11 +70,3 @@ def _passed(name: str, hook: TextHook, around: Surroundings, text: str) -> str:
     if not isinstance(changed, str | None):
         raise UsageError(f"{name} returns a string or None, not {type(changed).__name__}.")
     return text if changed is None else valid_text(changed)
-
-
-def _json_or_text(text: str) -> object:
-    """What is no JSON fails the answer's check, and the model is asked again."""
-    try:
-        return json.loads(text)
-    except ValueError:
-        return text

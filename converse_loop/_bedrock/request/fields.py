@@ -15,7 +15,7 @@ _MORE_ROOM = 4  # Times the default, after that has cut a reply.
 _INPUT_IN_PIECES = "fine-grained-tool-streaming-2025-05-14"
 _SAMPLERS: tuple[str, ...] = ("temperature", "topP")
 EFFORT_BUDGETS = {"low": 1024, "medium": 4096, "high": 16_384, "xhigh": 24_576, "max": 24_576}
-_MODEL_FIELDS = "additionalModelRequestFields"
+MODEL_FIELDS = "additionalModelRequestFields"
 
 
 class Fields(NamedTuple):
@@ -31,12 +31,12 @@ def request_fields(model: str, family: Family, options: Options, *, forbid_tools
     """With `forbid_tools`, the request holds tools that the model must not call."""
     values = {name: value for name, value in options.request.items() if name not in ("toolConfig", "inferenceConfig")}
     if asked := _thinking_fields(model, family, options):
-        _extend(values, _MODEL_FIELDS, asked)
+        _extend(values, MODEL_FIELDS, asked)
     if forbid_tools:
-        _extend(values, _MODEL_FIELDS, {"tool_choice": {"type": "none"}})
-    model_fields = values.get(_MODEL_FIELDS, {})
+        _extend(values, MODEL_FIELDS, {"tool_choice": {"type": "none"}})
+    model_fields = values.get(MODEL_FIELDS, {})
     if family.tool_input_in_pieces and _INPUT_IN_PIECES not in (betas := model_fields.get("anthropic_beta", ())):
-        values[_MODEL_FIELDS] = {**model_fields, "anthropic_beta": [*betas, _INPUT_IN_PIECES]}
+        values[MODEL_FIELDS] = {**model_fields, "anthropic_beta": [*betas, _INPUT_IN_PIECES]}
     thinking = model_fields.get("thinking", {})
     thinks = bool(thinking) and thinking.get("type") not in ("disabled", "between_tools")
 
@@ -134,7 +134,7 @@ def _refused_settings(
 
 def _max_tokens(family: Family, given: int | None, values: Mapping[str, Any], more_room: bool) -> int:
     """Thinking counts in `maxTokens`, so there must be room for both it and the answer."""
-    model_fields = values.get(_MODEL_FIELDS, {})
+    model_fields = values.get(MODEL_FIELDS, {})
     budget: int = model_fields.get("thinking", {}).get("budget_tokens", 0)
     effort = values.get("outputConfig", {}).get("effort") or model_fields.get("output_config", {}).get("effort")
     if given is None:

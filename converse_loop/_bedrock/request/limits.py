@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from ..._messages.parts import Message, reply_end
 from ..._messages.stored import StoredFile
+from ..._messages.words import counted
 from ...errors import ContextOverflow, UsageError
 from ..families import Family
 from .shrink import UNANSWERED, Cut, shorter_views
@@ -130,7 +131,7 @@ def without_files(view: View, files: list[File], going: Sequence[File]) -> Cut:
         media=(),
     )
     counts = Counter(file.kind for file in going)
-    named = " and ".join(f"{count} {kind}{'s' if count > 1 else ''}" for kind, count in counts.items())
+    named = " and ".join(counted(count, kind) for kind, count in counts.items())
     return view._replace(media=tuple(sorted(filter(view.shows_media, places)))), (f"left out {named}",)
 
 

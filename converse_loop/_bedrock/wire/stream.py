@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any, TypeAlias, TypeVar
 
 from ..._aws import private
+from ..._messages.json import parsed
 from ..._messages.parts import CallDelta, Part
 from ...errors import BadReply
 from ...events import ReasoningDelta, TextDelta
@@ -225,8 +226,5 @@ def _assemble(block: dict[str, list[Any]]) -> Iterator[Part]:
 
 def _input(text: str) -> Part:
     """Input that does not parse stays a string, which no tool accepts. It never becomes the defaults."""
-    try:
-        value = json.loads(text) if text.strip() else {}
-    except (ValueError, RecursionError):
-        value = text
+    value = parsed(text, otherwise=text) if text.strip() else {}
     return {} if value is None else {"input": value}
