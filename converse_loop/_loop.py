@@ -12,7 +12,7 @@ from ._messages.media import Content
 from ._options import LoopOptions, ReplaceOptions, RunOptions
 from ._result import Result
 from ._run.arguments import RunArguments, check_name, check_owner
-from ._run.run import BatchRow, Run, read_result, stop_session
+from ._run.run import BatchRow, Run, stop_session, stored_result
 from ._run.setup import CHILD, Setup
 from ._run.waiting import block_on
 from ._streams import AsyncStream, Stream
@@ -99,7 +99,7 @@ class Loop(Generic[T]):
     def read(self, session: str, owner: str | None = None) -> Result[T] | None:
         """A session's latest result, finished or not, or None if there is no such session. It runs nothing."""
         self._store_of(session, owner)
-        return read_result(self._setup, session, owner)
+        return stored_result(self._setup, session, owner)
 
     def turns(self, session: str, owner: str | None = None) -> list[Turn]:
         """Each request that a session has sent to a model, oldest first, with those of summaries and children."""

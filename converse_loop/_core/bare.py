@@ -32,7 +32,7 @@ def adopt(state: State, request: RunRequest, rules: Rules, *, may_be_empty: bool
         return as_given(state, request)
     reply = OpenReply("tool_use", calls, is_prepared=False)
     state = state._replace(messages=messages[:end], reply=reply, run=RunState(began_at=end, reply_at=end - 1))
-    return history.with_deeds(state, rules)
+    return history.note_deeds(state, rules)
 
 
 def as_given(state: State, request: RunRequest) -> State:
@@ -54,7 +54,7 @@ def open_history(state: State, request: RunRequest, rules: Rules) -> State:
         state = leave_reply(with_run(state, withdrawn=tuple(state.pending), reply_at=None), NEW_MESSAGE)
         state = state._replace(messages=[*state.messages, *prompt], deeds=())
     if not state.reply:
-        state = history.with_deeds(state, rules)
+        state = history.note_deeds(state, rules)
     if request.regenerate:  # Its nonce is new, so its ids are too.
         state = regenerate(state, request._replace(prompt=[]), rules).state._replace(forks=(), closed=())
     elif request.decisions:

@@ -32,7 +32,8 @@ def settled_to(state: State, start: int, rules: Rules) -> int:
     return min(max(effects_to(state, start, rules), state.settled_to, *decided), len(state.messages))
 
 
-def with_deeds(state: State, rules: Rules) -> State:
+def note_deeds(state: State, rules: Rules) -> State:
+    """Add to the deeds each side effect and denial that the messages since the last prompt tell of."""
     for _, call in _calls_since(state, state.last_prompt or 0, rules):
         if _is_effect(call) or _is_denied(call):
             state = repeats.note(state, call)

@@ -224,7 +224,7 @@ class Run:
             keeper.records.release()
 
 
-def read_result(setup: Setup, session: str, owner: str | None) -> Result[Any] | None:
+def stored_result(setup: Setup, session: str, owner: str | None) -> Result[Any] | None:
     """A session's latest result. This takes no lease, and runs nothing."""
     assert setup.sessions is not None
     records = Records.of_session(setup.sessions, session, owner)

@@ -45,7 +45,7 @@ class UniqueNames:
         return name
 
 
-def text_blocks(text: Any) -> list[Part]:
+def as_text_blocks(text: Any) -> list[Part]:
     """One block that Bedrock accepts, or none for blank text."""
     text = text if isinstance(text, str) else compact(text)
     return [{"text": valid_text(text)}] if text and not text.isspace() else []

@@ -28,7 +28,7 @@ from ..families import Family
 from . import parts as notes
 from .file_sizes import largest_file
 from .limits import File, body_size
-from .parts import UniqueNames, as_words, media_kind, missing_file, result_blocks, text_blocks, without
+from .parts import UniqueNames, as_text_blocks, as_words, media_kind, missing_file, result_blocks, without
 from .repair_replies import ReplyRepair
 from .view import Place, View
 
@@ -80,7 +80,7 @@ class RepairedHistory:
             start = 0
         while not self.messages and start < len(history) - 1 and history[start]["role"] == "system":
             for part in parts_of(history[start]):
-                self.system += text_blocks(part["text"]) if "text" in part else [part]
+                self.system += as_text_blocks(part["text"]) if "text" in part else [part]
             start += 1
         for are_replies, run in groupby(self._shown(history, start), lambda shown: shown.is_reply):
             if are_replies:
@@ -171,9 +171,9 @@ class RepairedHistory:
             blocks = self._result_content(place, part["toolResult"], "", None)
             return [{"text": "[A tool's result]"}, *blocks]
         if "text" in part or "citationsContent" in part:
-            return text_blocks(part_text(part))
+            return as_text_blocks(part_text(part))
         if "toolUse" in part or "reasoningContent" in part:  # Only a reply may hold these.
-            return text_blocks(part)
+            return as_text_blocks(part)
         if kind := media_kind(part):
             return [self._file(place, part, kind) if self._view.shows_media(place) else missing_file(part, kind)]
         return [] if "SDK_UNKNOWN_MEMBER" in part else [part]
@@ -228,7 +228,9 @@ class RepairedHistory:
                 (content if beside is None else beside).append(block)
             elif not kind:
                 text = as_words(block)
-                content += text_blocks(text if room is None or len(text) <= room else shorten(text, room) + self._hint)
+                content += as_text_blocks(
+                    text if room is None or len(text) <= room else shorten(text, room) + self._hint
+                )
                 room = room and max(room - len(text), 0)
             elif room is not None or not self._view.shows_media(place) or not self._has_legal_size(block, kind):
                 content.append(missing_file(block, kind))

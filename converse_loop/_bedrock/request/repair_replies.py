@@ -6,7 +6,7 @@ from typing import Any
 from ..._messages.json import compact, digest, plain, valid_text
 from ..._messages.parts import Part, is_call, part_text
 from ..families import Family
-from .parts import NO_REPLY, UniqueNames, media_kind, missing_file, text_blocks
+from .parts import NO_REPLY, UniqueNames, as_text_blocks, media_kind, missing_file
 from .view import View
 
 _ILLEGAL_NAME = re.compile(r"[^a-zA-Z0-9_-]")
@@ -79,11 +79,11 @@ class ReplyRepair:
 
     def _other(self, part: Part, parts: list[Part]) -> list[Part]:
         if "text" in part:
-            return text_blocks(part_text(part))
+            return as_text_blocks(part_text(part))
         if "citationsContent" in part:
             # A citation is valid only while the document that it points at is sent.
             valid = self._family.citations and self._view.keeps_documents
-            return [part] if valid and part_text(part).strip() and _is_sound(part) else text_blocks(part_text(part))
+            return [part] if valid and part_text(part).strip() and _is_sound(part) else as_text_blocks(part_text(part))
         if "toolUse" in part or "toolResult" in part:
             return [self._server_tool(part, parts)]
         if kind := media_kind(part):
@@ -91,7 +91,7 @@ class ReplyRepair:
             return [missing_file(part, kind)]
         if "SDK_UNKNOWN_MEMBER" in part or not part:  # botocore kept nothing of it.
             return []
-        return text_blocks(part)
+        return as_text_blocks(part)
 
     def _server_tool(self, part: Part, parts: list[Part]) -> Part:
         own = part.get("toolUse") or part["toolResult"]
