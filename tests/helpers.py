@@ -6,6 +6,8 @@ from pathlib import Path
 from converse_loop._bedrock.wire.client import Connection
 
 ROOT = Path(__file__).parent.parent
+SHARED = ROOT.resolve().parent / "shared"
+"""Other projects' recordings and traces, which are kept beside the checkout. Tests that need them skip without."""
 COMMAND = [sys.executable, "-m", "converse_loop"]
 INTERFACES = ("run", "arun", "stream", "astream")
 

@@ -19,12 +19,12 @@ from converse_loop.testing import LocalBedrock, call
 from converse_loop.testing._cache import Cache
 from converse_loop.testing._offline import _GuessedArguments
 from converse_loop.testing._prompt import count_tokens
+from tests.helpers import SHARED
 
 from .bills import READ_PRICE, WRITE_PRICES, billed, stopped_clock, text
-from .processes import ROOT
 from .workload import MODEL, WrongAnswer
 
-TRACES = ROOT.resolve().parent / "shared" / "traces"
+TRACES = SHARED / "traces"
 SUMMARY_TOKENS = 2000
 _ONLY_NAMED = re.compile(r"Search for a name to see its definition.*|Some of the tools.*")
 """Our search also names tools that it does not define. Those are not yet found."""

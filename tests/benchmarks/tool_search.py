@@ -3,15 +3,15 @@
 import itertools
 import json
 import sys
-from pathlib import Path
 from time import process_time
 
 from converse_loop._tools.find import SearchedToolbox
 from converse_loop._tools.toolbox import Toolbox
+from tests.helpers import SHARED
 
 from .tool_search_languages import LANGUAGES
 
-TRACES = Path(__file__).parents[3] / "shared" / "traces"
+TRACES = SHARED / "traces"
 
 
 def read(name):

@@ -18,9 +18,9 @@ from pathlib import Path
 from converse_loop import Loop, tool
 from converse_loop.sessions import SQLiteSessions, _format
 from converse_loop.testing import call
-from tests.helpers import ROOT
+from tests.helpers import SHARED
 
-AIRLINE = ROOT.resolve().parent / "shared" / "traces" / "airline.json"
+AIRLINE = SHARED / "traces" / "airline.json"
 
 
 class Replay:

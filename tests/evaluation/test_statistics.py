@@ -9,9 +9,9 @@ import pytest
 from scipy import stats
 
 from converse_loop.batch._evaluation.statistics import cases_needed, difference_interval, percentile, share_interval
-from tests.helpers import ROOT
+from tests.helpers import SHARED
 
-AIRLINE = ROOT.parent / "shared" / "traces" / "airline.json"
+AIRLINE = SHARED / "traces" / "airline.json"
 
 
 @pytest.mark.parametrize(("passes", "cases"), [(0, 1), (1, 1), (0, 20), (7, 20), (20, 20), (413, 5000)])

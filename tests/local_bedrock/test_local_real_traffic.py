@@ -2,14 +2,14 @@
 
 import json
 from base64 import b64decode
-from pathlib import Path
 
 import pytest
 from botocore.exceptions import ClientError
 
 from converse_loop.testing import LocalBedrock, raw, record, replay
+from tests.helpers import SHARED
 
-FOLDER = Path(__file__).resolve().parents[3] / "shared" / "recordings"
+FOLDER = SHARED / "recordings"
 pytestmark = pytest.mark.skipif(not FOLDER.is_dir(), reason="the third-party recordings are not beside this checkout")
 
 

@@ -10,11 +10,11 @@ import pytest
 from converse_loop import Loop, add_assistant_message, add_user_message, chat, run_tools
 from converse_loop.events import TextDelta, TurnEnd
 from converse_loop.testing import raw
-from tests.helpers import ROOT, user
+from tests.helpers import SHARED, user
 
 from .support import Bedrock, find, of_type
 
-FILES = sorted((ROOT.resolve().parent / "shared" / "recordings").glob("*.json"))
+FILES = sorted((SHARED / "recordings").glob("*.json"))
 ABSENT = pytest.param(None, marks=pytest.mark.skip(reason="the third-party recordings are not beside this checkout"))
 
 
