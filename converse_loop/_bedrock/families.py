@@ -56,9 +56,9 @@ class Family(NamedTuple):
 
     result_media: tuple[str, ...] = ()
     max_images: int = 20
-    """In a whole request, tool results included."""
+    """The most images in a whole request, tool results included."""
     max_documents: int = 5
-    """In a whole request, tool results included."""
+    """The most documents in a whole request, tool results included."""
     max_media: int | None = None
     """Images and documents together, where a refusal has shown that there is such a limit."""
     large_documents: tuple[str, ...] = ()

@@ -42,7 +42,7 @@ class Route:
         """Rules of the family that do not hold for this loop's schemas."""
         self.tool_names = frozenset(tool["toolSpec"]["name"] for tool in offer.tools if "toolSpec" in tool)
         self.compiled_at: dict[str, float] = {}
-        """By model, when it last gave native output for this loop's schema."""
+        """When each model last gave native output for this loop's schema."""
 
 
 class Plan(NamedTuple):
@@ -68,7 +68,7 @@ class ModelRequest(NamedTuple):
     stream: bool
     files: list[File]
     sent_in: Mapping[int, int]
-    """By position in the history, about which of its messages that became."""
+    """For each position in the history, about which of the request's messages it became."""
     size: int
     """About how many bytes its body has."""
     omitted: list[str]
@@ -177,7 +177,7 @@ class Target:
         stream = self._stream or (self.connection.is_ours and template.max_tokens > _SILENT_TOKENS)
         stream = stream and plan.family.streams and (plan.family.stream_tools or not template.tools)
         prefill = emulate_prefill(messages, transcript.messages, self.route.options)
-        stream = stream and not prefill  # Its text is only known once the reply is whole.
+        stream = stream and not prefill  # A prefilled reply's text is only known once the reply is whole.
         params = template.fill(transcript, question, stream=stream)
         if prefill:
             params = prefill.without_stops(params)
@@ -240,6 +240,6 @@ class Target:
 
 def leaving_out(plan: Plan, view: View, actions: tuple[str, ...], messages: list[Message]) -> Plan:
     """The plan with another view, which changes how earlier messages or the tools are sent."""
-    if plan.family.bound:  # Its reasoning is void once anything before it has changed.
+    if plan.family.bound:  # This family's reasoning is void once anything before it has changed.
         view = view._replace(reasoning_from=len(messages))
     return plan._replace(view=view, actions=plan.actions + actions)

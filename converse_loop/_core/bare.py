@@ -55,7 +55,7 @@ def open_history(state: State, request: RunRequest, rules: Rules) -> State:
         state = state._replace(messages=[*state.messages, *prompt], deeds=())
     if not state.reply:
         state = history.note_deeds(state, rules)
-    if request.regenerate:  # Its nonce is new, so its ids are too.
+    if request.regenerate:  # The state's nonce is new, so its calls' ids are too.
         state = regenerate(state, request._replace(prompt=[]), rules).state._replace(forks=(), closed=())
     elif request.decisions:
         state = _decide_bare(state, request)

@@ -14,13 +14,13 @@ from .rules import UNDECLARED, Traits
 
 class Stage(StrEnum):
     NEW = "new"
-    """As the model gave it, or as an approver edited it."""
+    """The call is as the model gave it, or as an approver edited it."""
     PREPARED = "prepared"
     """Final: validated, passed through `before_tool` and judged for approval."""
     STARTED = "started"
-    """It may have taken effect. A read-only call skips this stage, unless it is a child."""
+    """The call may have taken effect. A read-only call skips this stage, unless it is a child."""
     DEFERRED = "deferred"
-    """Its tool has said that the result will come from outside."""
+    """The call's tool has said that the result will come from outside."""
     ENDED = "ended"
 
 
@@ -70,7 +70,7 @@ class Answer(NamedTuple):
     output: Any = None
     """A typed answer, as JSON from which it can be rebuilt without its validators."""
     text: str | None = None
-    """Its text, where that is not the reply's own."""
+    """The answer's text, where that is not the reply's own."""
 
 
 class Child(NamedTuple):
@@ -92,7 +92,7 @@ class Child(NamedTuple):
 
 class Call(NamedTuple):
     number: int
-    """Its place among its reply's calls, from 0."""
+    """The call's place among its reply's calls, from 0."""
     id: str
     use_id: str
     name: str
@@ -140,7 +140,7 @@ class Call(NamedTuple):
 
     @property
     def inner(self) -> list["Call"]:
-        """Its child's open calls, with what has come for them since."""
+        """The open calls of this call's child, with what has come for them since."""
         if self.child is None or self.stage is Stage.ENDED:
             return []
         return [call.having_heard(self.child).seen_from(self) for call in self.child.open]
@@ -156,7 +156,7 @@ class Call(NamedTuple):
         return self._replace(via=(*parent.via, parent.name, *self.via))
 
     def as_event(self) -> ToolCall:
-        """With a copy of the input, so that nobody can change the call through it."""
+        """The event has a copy of the input, so that nobody can change the call through it."""
         return ToolCall(
             self.id, self.name, plain(self.input), parent=self.parent, hidden=self.hidden, use_id=self.use_id
         )
@@ -177,7 +177,7 @@ class Call(NamedTuple):
 
     @property
     def decisions(self) -> list[Decision]:
-        """On it, and on the ended calls of its child."""
+        """The decisions on this call, and on the ended calls of its child."""
         inner = self.child.ended if self.child else ()
         return [call.decision for call in (self, *inner) if call.decision]
 
@@ -216,7 +216,7 @@ class OpenReply(NamedTuple):
     """The calls that have changed since the state was last stored."""
 
     def with_calls(self, changed: Iterable[Call]) -> "OpenReply":
-        """With any number of calls changed, in any way."""
+        """The reply with any number of calls changed, in any way."""
         changes = {call.number: call for call in changed}
         calls = tuple(changes.get(call.number, call) for call in self.calls)
         return OpenReply(
@@ -229,7 +229,7 @@ class OpenReply(NamedTuple):
         )
 
     def with_progress(self, call: Call) -> "OpenReply":
-        """With one call that has started, ended or been deferred."""
+        """The reply with one call that has started, ended or been deferred."""
         calls = list(self.calls)
         calls[call.number] = call
         return self._replace(

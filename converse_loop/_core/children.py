@@ -38,7 +38,7 @@ def follow_child(state: State, index: int, child: State) -> State:
         has_acted=child.effects_to > 0 or any(map(_has_acted, child.calls)),
         charges=tuple(child.charges),
     )
-    if child.run.outcome is None:  # It was killed, perhaps before it had heard these.
+    if child.run.outcome is None:  # The child was killed, perhaps before it had heard its decisions and results.
         followed = followed._replace(decisions=told.decisions, results=told.results)
     call = call._replace(child=followed)
     state = with_calls(state, [call._replace(waits=deciding.has_pending(call))])

@@ -57,7 +57,7 @@ def _decided(call: Call, decision: Decision) -> Call:
     if not decision.approved:
         return call._replace(ending=denial(decision.reason))
     if names := edited(call.input, decision):
-        return call._replace(input=decision.input, edited=names, stage=Stage.NEW)  # It is prepared like any other.
+        return call._replace(input=decision.input, edited=names, stage=Stage.NEW)  # An edit is prepared anew.
     return call._replace(decision=decision._replace(input=None))
 
 

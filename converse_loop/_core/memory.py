@@ -63,7 +63,7 @@ def leaves_something_out(state: State) -> bool:
 
 
 def after_reply(memory: Memory, usage: Mapping[str, Any], length: int, now: float) -> Memory:
-    """With what a reply's usage says of its request. `length` is the history's, with the reply."""
+    """The memory with what a reply's usage says of its request. `length` is the history's, with the reply."""
     if not (tokens := total_tokens(usage)):
         return memory
     return memory._replace(tokens=tokens, counted=length, cached_until=now + cached_for(usage))
@@ -163,7 +163,7 @@ def summary_of(state: State, text: str, span: range, budget: int, refused: Colle
 
 
 def _prompts_with_files(state: State, first: int) -> list[int]:
-    """Those from `first` on, and the earlier ones that the summary has kept."""
+    """The positions of the prompts with files from `first` on, and of the earlier ones that the summary has kept."""
     messages, earlier = state.messages, state.memory.summary
     positions = (*(earlier.kept if earlier else ()), *range(first, len(messages)))
     return [at for at in positions if any(map(is_file, parts_of(messages[at]))) and is_prompt(messages[at])]

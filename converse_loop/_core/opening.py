@@ -28,9 +28,9 @@ _AT_REST = (*FINISHED, "approval", "waiting", "stopped")
 
 class GivenResult(NamedTuple):
     ending: Ending
-    """As `after_tool` has let it through."""
+    """The result, as `after_tool` has let it through."""
     fingerprint: str
-    """Of what was sent, by which a repeat of it is known."""
+    """A digest of what was sent, by which a repeat is known."""
 
 
 class OwnContext(NamedTuple):
@@ -48,7 +48,7 @@ class RunRequest(NamedTuple):
     key: str | None = None
     """What a repeat of this request is known by."""
     fingerprint: str = ""
-    """Of the prompt as it was sent, before `before_prompt`."""
+    """A digest of the prompt as it was sent, before `before_prompt`."""
     metadata: Mapping[str, Any] | None = None
     now: float = 0.0
     must_exist: bool = False
@@ -95,7 +95,7 @@ class Opening(NamedTuple):
     ended: State | None = None
     """The run that this one follows, to be kept for repeats of its requests."""
     verdicts: Mapping[str, str] = {}
-    """Those of the request's that were new."""
+    """The request's verdicts that were new."""
 
 
 def open_session(
@@ -142,7 +142,7 @@ def check_prompt(prompt: list[Message]) -> None:
     """A result for one of the session's own calls would get round approval and `after_tool`."""
     asked: set[str] = set()
     for part in (part for message in prompt for part in parts_of(message)):
-        match part:  # Its shape has not been checked yet.
+        match part:  # The part's shape has not been checked yet.
             case {"toolUse": {"toolUseId": str(use_id)}}:
                 asked.add(use_id)
             case {"toolResult": {"toolUseId": str(use_id)}} if use_id not in asked:
@@ -223,7 +223,7 @@ def redeployed(state: State, rules: Rules) -> State:
         if call.stage in (Stage.NEW, Stage.DEFERRED) or traits == call.traits:
             continue
         needs_approval_now = traits.asks > call.traits.asks and call.decision is None and call.ending is None
-        if call.stage is Stage.STARTED and (needs_approval_now or call.child):  # It must not begin again.
+        if call.stage is Stage.STARTED and (needs_approval_now or call.child):  # The call must not begin again.
             changed.append(call._replace(traits=traits._replace(idempotent=False)))
         else:
             changed.append(call._replace(traits=traits, waits=call.waits or needs_approval_now))
@@ -299,7 +299,7 @@ def check_may_answer(request: RunRequest, call: Call) -> None:
 
 
 def repeat_verdicts(state: State, earlier: State | None) -> Opening:
-    """Those that come again finish their run or get its result, but are never told a stale list of calls."""
+    """Repeated verdicts finish their run or get its result, but are never told a stale list of calls."""
     if earlier and not earlier.run.finished:
         return Opening(state)
     if earlier is None or state.run.outcome == "approval":
@@ -364,7 +364,7 @@ def regenerate(state: State, request: RunRequest, rules: Rules) -> Opening:
 
 def _cut_to(state: State, length: int) -> State:
     memory = state.memory._replace(tokens=0, counted=0)
-    if memory.summary and memory.summary.end >= length:  # It tells of what is being taken back.
+    if memory.summary and memory.summary.end >= length:  # The summary tells of what is being taken back.
         memory = Memory(has_cut_result=memory.has_cut_result)
     elif memory.summary:
         memory = memory._replace(summary=memory.summary._replace(made_at=min(memory.summary.made_at, length)))

@@ -242,6 +242,6 @@ def _all_calls(child: Child) -> Iterable[Call]:
 
 
 def deny_waiting(state: State, reason: str) -> State:
-    """For a caller that has nobody to ask."""
+    """Deny every call that waits, for a caller that has nobody to ask."""
     waiting = [call for call in state.calls if call.waits]
     return with_calls(state, [call._replace(waits=False, ending=denial(reason)) for call in waiting])

@@ -128,7 +128,7 @@ class State(NamedTuple):
     use_tool: str | None = None
     """The tool whose calls in this history stand for calls to the tools that they name."""
     closed: tuple[ClosedReply, ...] = ()
-    """Those since the state was loaded. Each is stored once, and read only to list calls."""
+    """The replies closed since the state was loaded. Each is stored once, and read only to list calls."""
     unreported: tuple[Call, ...] = ()
     """Calls that have ended, and whose events are still owed. This is not stored."""
 

@@ -48,7 +48,7 @@ def add_reply(
 
 
 def add_charges(state: State, charges: Iterable[Charge]) -> State:
-    """For model calls whose replies are no part of the history."""
+    """Add the charges of model calls whose replies are no part of the history."""
     return with_run(state, charges=with_charges(state.run.charges, charges))
 
 

@@ -22,7 +22,7 @@ _PARSES = 64
 
 
 class Answers:
-    """For one run. The methods that validate block, since validators are the user's code."""
+    """One run's answers. The methods that validate block, since validators are the user's code."""
 
     def __init__(self, setup: Setup, context: Any = None, *, is_stored: bool = True) -> None:
         self._setup, self._context, self._is_stored = setup, context, is_stored
@@ -106,7 +106,7 @@ class Streamed:
         return [event]
 
     def hold_back(self, event: Any) -> list[Event]:
-        """For a reply that `after_reply` has yet to see."""
+        """Takes the place of `convert` for a reply that `after_reply` has yet to see."""
         return [] if isinstance(event, TextDelta | ReasoningDelta | CallDelta) else [event]
 
     def _grown(self, pieces: list[str]) -> list[Event]:

@@ -20,7 +20,7 @@ from .waiting import Steps, Stopped, Wait, soonest, uninterrupted
 
 
 class Calls:
-    """For one run."""
+    """Runs the calls of one run."""
 
     def __init__(self, setup: Setup, keeper: Keeper, hooks: Hooks, span: Span) -> None:
         self._setup, self._keeper, self._hooks, self._span = setup, keeper, hooks, span

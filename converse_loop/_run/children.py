@@ -39,7 +39,7 @@ class _AtWork(NamedTuple):
 
 
 class Children:
-    """For one run of their parent. `around` has the parent's hooks, and `limits` gives the parent's as they stand."""
+    """Runs the children of one run. `around` has the parent's hooks, and `limits` gives its limits as they stand."""
 
     def __init__(
         self,
@@ -81,7 +81,7 @@ class Children:
     def _open(self, call: Call, prompt: str) -> Keeper:
         setup, records = self._setup.children[call.name], self._keeper.records.child(call.id)
         if stored := records.load() if call.child else None:
-            stored = recovered(stored, records)  # As its parent saw it, or a decision could find no call to go to.
+            stored = recovered(stored, records)  # Otherwise a decision could find no call to go to.
         messages = [] if stored else screened_prompt(to_messages([{"text": prompt}]), setup, self._around)
         child = self._keeper.for_child(
             children.open_child(self._keeper.state, call, stored, messages, setup.rules), records

@@ -19,11 +19,11 @@ from .setup import Setup
 
 class StoredCall(NamedTuple):
     call: ToolCall
-    """With its final arguments. It is a `WaitingCall` if it was deferred, even once its result has come."""
+    """The call with its final arguments. A deferred call is a `WaitingCall`, even once its result has come."""
     asked: Any
     """The arguments as the model gave them."""
     outcome: str
-    """It may also be "withdrawn". A call that has not ended is "pending", "unstarted", "running" or "deferred"."""
+    """An outcome or "withdrawn". A call that has not ended is "pending", "unstarted", "running" or "deferred"."""
     content: list[Part]
     decided_by: str | None
     inner: list["StoredCall"]
@@ -42,7 +42,7 @@ class StoredMessage(NamedTuple):
 
 class StoredHistory(NamedTuple):
     result: Result[Any]
-    """Without its typed answer."""
+    """The latest result, without its typed answer."""
     messages: list[StoredMessage]
     is_cut_off: bool
     """Whether the result's text is that of a reply which was interrupted, and so is in no message."""
@@ -87,7 +87,7 @@ class _CallIndex:
         for call in self._state.deferred:
             if call.deferral and call.deferral.is_given_up:
                 self._by_id[call.id] = call._replace(ending=Ending("unknown", []))
-        deferred: dict[str, Call] = {}  # By their toolUseId.
+        deferred: dict[str, Call] = {}  # The keys are toolUseIds.
         for message, made in zip(self._state.messages, self._made, strict=True):
             deferred |= {call.use_id: call for call in self._with_inner(made) if self._outcome(call) == "deferred"}
             if (late := late_outcome(message)) and late[0] in deferred:

@@ -30,7 +30,7 @@ class _Overridden(ToolError):
 
 
 class Hooks:
-    """For one run. Whatever breaks here fails closed: the call is refused, or its result is withheld."""
+    """One run's hooks. Whatever breaks here fails closed: the call is refused, or its result is withheld."""
 
     def __init__(self, setup: Setup, around: Surroundings, keeper: Keeper) -> None:
         self._setup, self._keeper, self._scheduler = setup, keeper, around.scheduler
@@ -38,7 +38,7 @@ class Hooks:
             before_tools=_inside_out(setup.before_tool, around.before_tools),
             after_tools=_inside_out(setup.after_tool, around.after_tools),
         )
-        """With this loop's hooks, as its children get it."""
+        """The surroundings with this loop's hooks added, as its children get them."""
         self._validated: dict[str, tuple[Tool, Arguments]] = {}
 
     @property
@@ -46,7 +46,7 @@ class Hooks:
         return bool(self.around.before_tools or self.around.after_tools)
 
     def of(self, call: Call) -> "Hooks":
-        """Those of the child that made this call, or as near to it as a redeploy has left."""
+        """The hooks of the child that made this call, or as near to that child as a redeploy has left."""
         hooks = self
         for name in call.via:
             if child := hooks._setup.children.get(name):
@@ -126,7 +126,7 @@ class Hooks:
         return Tool(tool(recall.recall, name=name, read_only=True))
 
     def _before_tool(self, call: Call, tool: Tool, given: Arguments) -> Steps[Arguments]:
-        if call.name == self._setup.toolbox.find_tool:  # It shows only what a smaller loop's request would hold.
+        if call.name == self._setup.toolbox.find_tool:  # A search shows only what a smaller loop's request would hold.
             return given
         arguments = given
         for hook in self.around.before_tools:
@@ -146,13 +146,13 @@ class Hooks:
     def _validate_hooks(self, tool: Tool, changed: Mapping[str, Any]) -> Steps[Arguments]:
         try:
             return (yield from self._scheduler.finish(partial(tool.validate, dict(changed))))
-        except BadCall as error:  # It is not the model's fault, and may quote what the model is not to see.
+        except BadCall as error:  # The model is not at fault, and the error may quote what the model is not to see.
             raise TypeError(f"before_tool returned arguments that do not fit. {error}") from error
 
     # After a call.
 
     def failure(self, call: Call, outcome: Outcome, error: Exception) -> Steps[Ending]:
-        """For a call that did not run."""
+        """The ending of a call that did not run because of this error."""
         setup = self._setup
         (block,) = failure_content(error, MAX_WHOLE_CHARS, details=setup.error_details)
         if not isinstance(error, BadCall):
@@ -185,7 +185,7 @@ class Hooks:
                 changed = self._scheduler.settle(hook(call.as_event(), text, self.around.tool_context(call.id)))
                 if not isinstance(changed, str | None):
                     raise TypeError("after_tool returns a string or None.")
-            except Exception as error:  # Its message may quote the text.
+            except Exception as error:  # The error's message may quote the text.
                 log.error("after_tool failed with %s, so a result of %r is withheld", type(error).__name__, call.name)
                 return WITHHELD
             text = text if changed is None else valid_text(changed)

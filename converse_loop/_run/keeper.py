@@ -36,7 +36,7 @@ class Keeper:
         return child
 
     def account(self, purpose: Purpose, call: ModelCall) -> None:
-        """For `Model`'s `on_call`."""
+        """Record a model call that has ended. This is `Model`'s `on_call`."""
         self.meter.add(call, self.state, purpose)
 
     def save_now(self, *, release: bool = False) -> None:

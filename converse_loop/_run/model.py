@@ -207,7 +207,7 @@ class Model:
     def _begin(self, question: Question) -> Experiment:
         view = View.load(question.view, question.messages, self.target.model)
         if self._routes[self._current].options.model != self._routes[self._last_answered].options.model:
-            view = view._replace(reasoning_from=len(question.messages))  # It is signed for one model only.
+            view = view._replace(reasoning_from=len(question.messages))  # Reasoning is signed for one model only.
         return Experiment(self.target, question, view)
 
     def _adapt(self, experiment: Experiment, error: Exception) -> Steps[bool]:
@@ -300,7 +300,7 @@ class Model:
         return [*request.plan.actions, *omitted]
 
     def _notices(self, request: ModelRequest) -> list[Overflow]:
-        """They are given once for a request, when it is seen to have been accepted, and before its text."""
+        """A request's notices are given once, when it is seen to have been accepted, and before its text."""
         is_new, self._noticed = request is not self._noticed, request
         return list(map(Overflow, self._left_out(request))) if is_new else []
 

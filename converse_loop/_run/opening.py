@@ -77,7 +77,7 @@ class Opener:
         return opened.goes_on
 
     def _prompts_ahead(self, notes: list[Note], request: RunRequest) -> list[RunRequest]:
-        """Those that were queued before this one, for a holder that was killed or stopped."""
+        """The prompts that were queued before this one, for a holder that was killed or stopped."""
         ahead = []
         for note in notes:
             if note.request is None or note.request.key == request.key:
@@ -121,7 +121,7 @@ class Opener:
         return True
 
     def _repeated(self, opened: opening.Opening) -> bool:
-        if opened.goes_on:  # Its run may have been killed, so the sender must not take the request for delivered.
+        if opened.goes_on:  # The request's run may have been killed, so the sender must not take it for delivered.
             raise SessionBusy("This very request is being run. Try again when that run has ended.")
         self._keeper.state = opened.state
         return False

@@ -91,7 +91,7 @@ def _words_of(block: Part) -> str:
 
 
 class Recall:
-    """For one run. It reaches the history, and so nothing that `after_tool` or a guardrail has taken out."""
+    """One run's recall tool. It reads the history, and so nothing that `after_tool` or a guardrail has taken out."""
 
     def __init__(self, name: str, state: Callable[[], State], records: Records, page: int) -> None:
         self._name, self._state, self._records, self._page = name, state, records, min(page, PAGE_CHARS)

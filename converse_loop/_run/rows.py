@@ -35,7 +35,7 @@ class FirstCalls:
         """Whether the shared tokens are cached on demand."""
 
     def _request(self, content: Content) -> ModelRequest:
-        target = Target(self._route)  # It remembers one conversation, so each row has its own.
+        target = Target(self._route)  # A target remembers one conversation, so each row has its own.
         plan = target.first_plan(WHOLE)
         plan = plan._replace(family=plan.family._replace(cache=None))  # Jobs have no prompt caching.
         return target.request(Question(to_messages(content)), plan)
@@ -48,7 +48,7 @@ class FirstCalls:
         return bytes(self._serializer.serialize_to_request(request.params, self._operation)["body"])
 
     def turn(self, output: Any, tier: str) -> ModelTurn:
-        """From a `modelOutput`. This raises for one that is no whole reply."""
+        """The turn that a job's `modelOutput` holds. This raises for an output that is no whole reply."""
         response = {"status_code": 200, "headers": {}, "body": json.dumps(output).encode()}
         parsed = self._parser.parse(response, self._operation.output_shape)
         if "stopReason" not in parsed or "output" not in parsed:

@@ -93,7 +93,7 @@ class Run:
             return self._result
         state = self._keeper.state
         with suppress(Exception):  # Bad input may be what has ended the run.
-            if not (state.messages or self._given.session):  # It was stopped before it had read its input.
+            if not (state.messages or self._given.session):  # The run was stopped before it had read its input.
                 state = state._replace(messages=to_messages(self._given.input))
         return _result(state, self._keeper.records, self._answers and self._answers.latest_of(state))
 
@@ -137,7 +137,7 @@ class Run:
                 self._keeper = self._new_keeper()
                 try:
                     yield from self._guarded(self._serve(request, span, is_callers=False))
-                finally:  # Its sender has gone.
+                finally:  # The request's sender has gone, so only the log can be told.
                     log_unknown(result_of(self._keeper.state), self._given.session)
         except SessionBusy:  # The run that has taken the session hears it.
             return

@@ -63,7 +63,7 @@ class Runner:
         return self._setup.rules._replace(limits=self._limits()) if self._limits else self._setup.rules
 
     def run(self, *, own_turns_only: bool = False, collect: Callable[..., bool] | None = None) -> Steps[None]:
-        """Until the core says stop. With `own_turns_only`, nothing that was there before is summarised.
+        """Take steps until the core says stop. With `own_turns_only`, nothing that was there before is summarised.
 
         `collect` adds what has come to the session's inbox, before each model call and before the end.
         """
@@ -126,7 +126,7 @@ class Runner:
     def prepare(self, calls: list[Call]) -> Steps[dict[int, Prepared]]:
         prepared = {}
         for call in calls:
-            if call.ending:  # It is not to run, so no hook is asked.
+            if call.ending:  # The call is not to run, so no hook is asked.
                 prepared[call.number] = Prepared(call.input)
             elif call.name == self._rules.answer_tool:
                 prepared[call.number] = yield from self._scheduler.finish(partial(self.answers.check_call, call))

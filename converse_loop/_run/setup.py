@@ -64,7 +64,7 @@ class Setup:
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Setup:
-        """From the arguments of `Loop`."""
+        """The setup for these arguments of `Loop`."""
         rest = dict(given)
         toolbox = within_budget(_toolbox(rest), rest.pop("tool_budget", TOOL_BUDGET))
         kind = rest.pop("output", None)
@@ -180,7 +180,7 @@ class Surroundings(NamedTuple):
     scheduler: Scheduler
     context: Any = None
     approved_contexts: Mapping[str, Any] = {}
-    """By call id: what an approver gave in place of `context`."""
+    """What an approver gave in place of `context`, by the call's id."""
     approver: Approver | None = None
     session: str | None = None
     owner: str | None = None
@@ -188,17 +188,17 @@ class Surroundings(NamedTuple):
     gate: Gate | None = None
     is_streamed: bool = False
     listener: Listener | None = None
-    """For events that cannot wait to be yielded."""
+    """The listener for events that cannot wait to be yielded."""
     on_events: tuple[Listener | None, ...] = ()
     """The listeners of this run and of the loops above."""
     before_tools: tuple[BeforeTool, ...] = ()
     after_tools: tuple[AfterTool, ...] = ()
-    """Those of the loops above, whose policy and redaction hold here too."""
+    """The hooks of the loops above, whose policy and redaction hold here too."""
     check_for_stop: Callable[[], None] | None = None
-    """It blocks, and raises Stopped."""
+    """A function that blocks, and raises Stopped if a stop has come."""
 
     def tool_context(self, key: str = "") -> ToolContext[Any]:
-        """For a hook or a predicate."""
+        """The context for a hook or a predicate."""
         return ToolContext(self.context, key, self.session, self.row, self.scheduler.left, owner=self.owner)
 
 

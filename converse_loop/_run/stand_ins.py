@@ -20,7 +20,7 @@ _MISSING = Defer()
 
 
 class StubbedTool(Tool):
-    """It is offered, validated and scheduled as the real tool is. It never asks for approval, or calls the real one."""
+    """A stub is offered, validated and scheduled as the real tool is, but never asks for approval or calls it."""
 
     def __init__(self, real: Tool, stub: Any) -> None:
         vars(self).update(vars(real))
@@ -78,7 +78,7 @@ def rerouted_tools(setup: Setup, changes: Mapping[str, Any]) -> Toolbox:
 
 
 def tool_names(setup: Setup) -> Iterator[str]:
-    """Those of the loop and of all its children."""
+    """The names of the tools of the loop and of all its children."""
     yield from setup.toolbox.tools
     for child in setup.children.values():
         yield from tool_names(child)

@@ -138,7 +138,7 @@ def _words(step: Summarise) -> int:
 
 
 def _same_routes(setup: Setup) -> list[Route]:
-    """With all that the cache depends on, and without the limits that were meant for an answer."""
+    """The loop's routes with all that the cache depends on, and without the limits that were meant for an answer."""
     options, offer = setup.routes[0].options, setup.routes[0].offer
     fields = _traced({name: value for name, value in options.request.items() if name != "inferenceConfig"})
     return routes(options._replace(max_tokens=None, stop_sequences=None, request=fields), offer)

@@ -23,7 +23,7 @@ _under_our_loop = ContextVar("under_our_loop", default=False)
 
 
 class _Pool:
-    """It grows without limit, because a shared limit would silently cap how many runs are in flight."""
+    """The pool grows without limit, because a shared limit would silently cap how many runs are in flight."""
 
     def __init__(self) -> None:
         self.reset()

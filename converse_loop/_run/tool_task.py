@@ -106,7 +106,7 @@ class ToolTask:
         """How it ended, if it has. What is no Exception, such as SystemExit, passes through."""
         if self.future is None:
             return self._ending_here
-        if self.future.cancelled():  # By the tool itself, or by something that it awaited.
+        if self.future.cancelled():  # The tool, or something that it awaited, has cancelled it.
             return self._unfinished("CancelledError", "CancelledError: the tool was cancelled before it finished.")
         if self.future.done():
             value = self.future.result()
@@ -170,7 +170,7 @@ class ToolTask:
             event = ToolProgress(self.call.id, redacted_json(data, passed) if passed else data, parent=self.call.parent)
             try:
                 self._around.listener(event)
-            except Exception as error:  # It must not cut the tool short.
+            except Exception as error:  # A listener's error must not cut the tool short.
                 self.listener_error = self.listener_error or error
 
     def _failure(self, error: Exception) -> Ending | Deferral:

@@ -26,7 +26,7 @@ T = TypeVar("T")
 
 
 class Wait(NamedTuple):
-    """Until any of the futures is done, or `seconds` have passed. It may end early."""
+    """Wait until any of the futures is done, or `seconds` have passed. The wait may end early."""
 
     futures: Collection[Future[Any]]
     seconds: float | None = None

@@ -65,7 +65,7 @@ class _Invalid(Exception):
 @dataclass
 class _InputFile:
     name: str
-    """Its key, below the job's input folder."""
+    """The file's key, below the job's input folder."""
     data: IO[bytes]
     size: int
     records: list[tuple[int, str]] = field(default_factory=list)
@@ -78,7 +78,7 @@ class Job:
     request: Json
     """What `create_model_invocation_job` was called with."""
     record_ids: list[str]
-    """In the order of the input, once that has been read."""
+    """The records' ids in the order of the input, once that has been read."""
 
     def __init__(self, request: Json, region: str) -> None:
         self.request, self.region = request, region

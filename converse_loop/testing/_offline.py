@@ -42,7 +42,7 @@ def offline(request: Request) -> Step:
     prompt = " ".join(members(messages[-1]["content"], "text"))
     results = [] if prompt else members(messages[-1]["content"], "toolResult")
     uses = members(messages[-2]["content"], "toolUse") if results else []
-    if prompt.startswith(LATE_RESULT):  # It asks for nothing.
+    if prompt.startswith(LATE_RESULT):  # A late result asks for nothing.
         return prompt
     if search and prompt:
         return call(search, query=prompt)

@@ -5,7 +5,7 @@ import re
 from ..._aws.clients import code_of, has_stale_credentials
 
 _BEDROCK_OPERATIONS = ("Converse", "ConverseStream", None)  # None: the error came before any call.
-DAILY = r"per[ _-]?day|(?<![\w/-])daily(?![\w-])"  # And not in a name, such as that of a profile.
+DAILY = r"per[ _-]?day|(?<![\w/-])daily(?![\w-])"  # The word must not be part of a name, such as a profile's.
 _NO_CREDENTIALS = r"^(\w*credential|unrecognizedclient|invalidclienttoken|invalidaccesskey|profilenotfound)"
 
 # In each table, the first pattern that is found in the error's code and words wins.

@@ -258,7 +258,7 @@ class Experiment:
         for suspects in (last_replies, earlier) if stuck else (last_replies,):
             for positions in _few_then_many(suspects[:_MAX_SUSPECTS], singly=5):
                 yield self._cut(plan, (view.refusing([*unanswered, *positions]), (_REFUSED_MESSAGES,)))
-        if stuck:  # It lies further back, so the oldest go.
+        if stuck:  # The fault lies further back, so the oldest messages go.
             view = view.refusing(unanswered)
             for smaller, actions in shorter_views(self._messages, view):
                 yield self._cut(plan, (smaller, (UNANSWERED, *actions)))

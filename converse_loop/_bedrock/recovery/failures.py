@@ -19,7 +19,7 @@ class Failure(Enum):
     """Worth another try, but paid for each time and likely to repeat."""
     OVERFLOW = auto()
     NO_ACCESS = auto()
-    """It would fail for any prompt, for hours at least, though perhaps not with another model or client."""
+    """The call would fail for any prompt, for hours at least, though perhaps not with another model or client."""
     OTHER = auto()
 
 

@@ -43,7 +43,7 @@ def _of_request(pattern: str, **changes: Any) -> Lesson:
 
 NO_NATIVE_OUTPUT = _of_request("", native_output=False)
 TOOL_INPUT_IN_PIECES = _of_model("", tool_input_in_pieces=True)
-# They are tried in this order, one at a time.
+# The lessons are tried in this order, one at a time.
 LESSONS = [
     Lesson(_DENIED, "invokemodelwithresponsestream", About.MODEL, {"streams": False}),
     Lesson(_DENIED, "prompt caching", About.MODEL, {"cache": None}),

@@ -15,7 +15,7 @@ _jitter = random.SystemRandom()  # Processes that were restored from one snapsho
 
 
 class RetryPolicy:
-    """For one reply. Tries are counted for each route, and the time spent waiting for all of them together."""
+    """The retries of one reply. Tries are counted for each route, and the time spent waiting for all together."""
 
     def __init__(self, routes: Iterable[int], first_delay: float, max_wait: float) -> None:
         self.waited, self._first_delay, self._max_wait = 0.0, first_delay, max_wait
@@ -25,7 +25,7 @@ class RetryPolicy:
     def after(self, route: int, kind: Failure, error: Exception) -> tuple[int, float] | None:
         """The next route and the seconds to wait first. None means giving up."""
         if kind is Failure.OTHER and fault_of(error).kind == "unexplained":
-            kind = Failure.NO_ACCESS  # It may be the account's or the settings' fault, which another route can lack.
+            kind = Failure.NO_ACCESS  # The account or the settings may be at fault, and another route's may not be.
         if kind in (Failure.OTHER, Failure.OVERFLOW) or not self._usable:
             return None
         failures = self._failures[route]

@@ -154,7 +154,7 @@ class CachePoints:
         return points
 
     def _with_lifetimes(self, points: dict[_Position, str | None], ttl: str) -> list[tuple[_Position, Part]]:
-        """In order. A point with no lifetime of its own gets `ttl`, but an hour-long one may not follow a shorter."""
+        """The points in order. One with no lifetime gets `ttl`, but an hour-long point may not follow a shorter."""
         last_long = max((position for position, own in points.items() if own == "1h"), default=None)
         placed = []
         for position, own in sorted(points.items()):

@@ -115,7 +115,7 @@ def _effort_fields(family: Family, effort: str | None) -> dict[str, Any]:
 
 
 def _inference_config(options: Options) -> dict[str, Any]:
-    """As the caller gave it."""
+    """The `inferenceConfig` that the caller's options ask for."""
     stops = [options.stop_sequences] if isinstance(options.stop_sequences, str) else options.stop_sequences
     given = {"maxTokens": options.max_tokens, "temperature": options.temperature, "stopSequences": stops or None}
     config = {name: value for name, value in given.items() if value is not None}

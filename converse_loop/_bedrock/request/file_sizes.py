@@ -9,7 +9,7 @@ from ..families import Family
 
 
 def largest_file(family: Family, kind: str, file_format: Any) -> int | None:
-    """In bytes, where there is a limit."""
+    """The most bytes in one file of this kind and format, or None where there is no limit."""
     if kind not in MAX_BYTES:
         return None
     return max_bytes(kind, file_format) if file_format in family.large_documents else MAX_BYTES[kind]

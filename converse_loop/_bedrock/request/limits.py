@@ -101,7 +101,7 @@ def spare_files(messages: list[Message], files: list[File]) -> list[File]:
 
 
 def _old_images(messages: list[Message], files: list[File]) -> list[File]:
-    """Those that the model has seen, and that the latest prompt did not bring."""
+    """The images that the model has seen, and that the latest prompt did not bring."""
     task, new = latest_prompt(messages), reply_end(messages)
     return [file for file in files if file.kind == "image" and file.position < new and file.position != task]
 

@@ -61,7 +61,7 @@ class RepairedHistory:
         """Which of `messages` hold a cache point of the caller's."""
         self.files: list[File] = []
         self.sent_in: dict[int, int] = {}
-        """By position in the history, about which of `messages` it became. That is how a refusal names it."""
+        """For each position in the history, about which of `messages` it became. A refusal names that index."""
         self.size = 0
         self.omitted: list[str] = []
         """What no request could hold, in words."""
@@ -188,7 +188,7 @@ class RepairedHistory:
         results, beside = list[Part](), list[Part]()
         for stored, sent in self._open:
             if len(found[stored]) > 1 and outcome_in(found[stored][0][1]) == "deferred":
-                found[stored].popleft()  # Its result has come before the model was told that it is under way.
+                found[stored].popleft()  # The call's result has come before the model was told that it is under way.
             if found[stored]:
                 place, result = found[stored].popleft()
                 content = self._result_content(place, result, sent, None if self._tool_names is None else beside)
@@ -224,7 +224,7 @@ class RepairedHistory:
             place, kind = (position, index, number), media_kind(block)
             if "searchResult" in block and self._family.citations and room is None and beside is not None:
                 content.append(block)
-            elif "cachePoint" in block:  # It may stand only after the result.
+            elif "cachePoint" in block:  # A cache point may stand only after the result.
                 (content if beside is None else beside).append(block)
             elif not kind:
                 text = as_words(block)

@@ -15,7 +15,7 @@ _MISTRAL_ID = re.compile(r"[a-zA-Z0-9]{9}|tooluse_[a-zA-Z0-9_-]{1,56}")
 
 
 class ReplyRepair:
-    """For the replies of one request, in order."""
+    """Repairs the replies of one request, which must be given in order."""
 
     def __init__(self, family: Family, view: View, tool_names: frozenset[str] | None, omitted: list[str]) -> None:
         self._family, self._view, self._tool_names, self._omitted = family, view, tool_names, omitted

@@ -23,7 +23,7 @@ class Offer(NamedTuple):
     tools: list[Part]
     answer_tool: Part | None = None
     answer_schema: Mapping[str, Any] | None = None
-    """For native structured output, where the answer's type allows it."""
+    """The schema for native structured output, where the answer's type allows that."""
     recall: Part | None = None
     """The spec of the tool that reads what requests leave out."""
 

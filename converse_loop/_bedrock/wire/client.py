@@ -28,7 +28,7 @@ class ClientMemory:
 
     def __init__(self) -> None:
         self.families: dict[str, Family] = {}
-        """By model, as refusals have corrected them."""
+        """Each model's family, as refusals have corrected it."""
         self.last_used = time.time()  # The wall clock, which runs on through a freeze.
 
 
@@ -37,7 +37,7 @@ class RoundTrip:
 
     def __init__(self) -> None:
         self.response: dict[str, Any] | None = None
-        """As it came, before botocore parsed it."""
+        """The response as it came, before botocore parsed it."""
         self.is_parsed = False
         self._lock, self._is_abandoned = threading.Lock(), False
         self._socket: Any = None
