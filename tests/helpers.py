@@ -1,6 +1,7 @@
 import asyncio
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 from converse_loop._bedrock.wire.client import Connection
@@ -27,6 +28,14 @@ def results(message):
 def said(result):
     """A toolResult's text."""
     return "".join(block.get("text", "") for block in result["content"])
+
+
+def wait_until(condition, seconds=60):
+    """For what another thread or process does in its own time, with nothing to wait on."""
+    end = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < end, "The condition never came true."
+        time.sleep(0.002)
 
 
 def drive(interface, loop, *args, **options):

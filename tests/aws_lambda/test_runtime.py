@@ -8,9 +8,8 @@ import pytest
 
 from converse_loop.sessions import DynamoDBSessions
 from converse_loop.testing import delay, error
-from tests.helpers import ROOT, results, said
+from tests.helpers import ROOT, results, said, wait_until
 from tests.lambda_runtime import LambdaRuntime
-from tests.serving.support import wait_for
 from tests.sessions.support import clerk, texts
 
 from .support import approving, event, needs_runtime
@@ -42,14 +41,14 @@ def test_a_timeout_inside_the_refund_and_a_retry_make_one_refund_of_unknown_outc
     runtime = start("with_short_leases")
     (tmp_path / "hold").touch()
     runtime.begin({"prompt": "Refund it"}, request_id="retried")
-    wait_for(lambda: refunds(tmp_path))
+    wait_until(lambda: refunds(tmp_path))
     runtime.kill()
     (tmp_path / "hold").unlink()
 
     def retry():
         return runtime.invoke({"prompt": "Refund it"}, request_id="retried")
 
-    wait_for(lambda: retry().get("errorType") != "SessionBusy")
+    wait_until(lambda: retry().get("errorType") != "SessionBusy")
     reply = retry()
     assert (reply["done"], [call["name"] for call in reply["unknown"]], refunds(tmp_path)) == (True, ["refund"], 1)
     assert "outcome unknown" in reply["text"]
@@ -71,7 +70,7 @@ def test_two_approvals_at_once_make_one_refund(start, tmp_path):
     (tmp_path / "hold").touch()
     with ThreadPoolExecutor() as pool:
         both = [pool.submit(runtime.invoke, approval) for runtime in (first, second)]
-        wait_for(lambda: any(future.done() for future in both))
+        wait_until(lambda: any(future.done() for future in both))
         (tmp_path / "hold").unlink()
     replies = [future.result() for future in both]
     assert {reply.get("errorType") or reply["text"] for reply in replies} == {"SessionBusy", "Refunded A1."}
@@ -84,7 +83,7 @@ def test_of_two_messages_at_once_one_is_busy_before_any_call(start, local_bedroc
     local_bedrock.script(lambda request: answer.wait(60) and "One.")
     with ThreadPoolExecutor() as pool:
         running = pool.submit(first.invoke, {"prompt": "First", "session": "s"})
-        wait_for(lambda: local_bedrock.requests)
+        wait_until(lambda: local_bedrock.requests)
         refused = second.invoke({"prompt": "Second", "session": "s"})
         answer.set()
     assert (running.result()["text"], refused["errorType"], len(local_bedrock.requests)) == ("One.", "SessionBusy", 1)

@@ -1,6 +1,5 @@
 import json
 import os
-import time
 from pathlib import Path
 
 import pytest
@@ -31,13 +30,6 @@ def output(name="out.jsonl"):
 
 def answers():
     return [(row["id"], row["text"]) for row in output()]
-
-
-def wait_until(condition, seconds=60):
-    end = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < end, "The condition never came true."
-        time.sleep(0.002)
 
 
 def workbook(path, **sheets):

@@ -13,8 +13,9 @@ from converse_loop import Loop
 from converse_loop.batch import BatchStopped, _jobs, run_batch
 from converse_loop.errors import UsageError
 from converse_loop.testing import JobPlan, drop, error, raw, reply
-from tests.batch.kit import HAIKU, PDF, answers, needs_signals, output, wait_until, write_rows
+from tests.batch.kit import HAIKU, PDF, answers, needs_signals, output, write_rows
 from tests.batch.shop import loop, prompt_of
+from tests.helpers import wait_until
 
 JOB = ("s3://work/jobs", "arn:aws:iam::123456789012:role/jobs")
 ON_DEMAND = ("batch", "in.jsonl", "-o", "out.jsonl", "--model", HAIKU)

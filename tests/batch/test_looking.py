@@ -8,8 +8,9 @@ import pytest
 
 from converse_loop._cli import main
 from converse_loop.testing import reply
-from tests.batch.kit import BATCH, HAIKU, answers, needs_signals, output, refunds, wait_until, write_rows
+from tests.batch.kit import BATCH, HAIKU, answers, needs_signals, output, refunds, write_rows
 from tests.batch.shop import effects
+from tests.helpers import wait_until
 
 
 @pytest.fixture

@@ -17,8 +17,9 @@ from converse_loop.batch import run_batch
 from converse_loop.batch._journal import JournalReader
 from converse_loop.sessions import SessionBusy, SQLiteSessions
 from converse_loop.testing import call, delay, error, reply
-from tests.batch.kit import BATCH, answers, needs_signals, output, refunds, wait_until, write_rows
+from tests.batch.kit import BATCH, answers, needs_signals, output, refunds, write_rows
 from tests.batch.shop import cancel, clerk, effects, loop, prompt_of, refund, shipper
+from tests.helpers import wait_until
 
 
 def test_finished_rows_cost_nothing(cli, bedrock):

@@ -13,9 +13,9 @@ from converse_loop import Loop, ToolContext
 from converse_loop.batch import run_batch
 from converse_loop.errors import MaxTurnsExceeded, UsageError
 from converse_loop.testing import call, delay
-from tests.batch.kit import wait_until
 from tests.batch.shop import clerk, effects, loop, prompt_of
 from tests.benchmarks.batch_memory import write_table
+from tests.helpers import wait_until
 
 
 def test_outcomes_come_in_input_order(bedrock):

@@ -43,10 +43,10 @@ class Shelf(SessionStore):
     def __init__(self, between_records):
         self.records, self.between_records = {}, between_records
 
-    def acquire(self, session, owner, seconds):
+    def acquire(self, session, holder, seconds):
         pass
 
-    def write(self, session, owner, records, seconds=None):
+    def write(self, session, holder, records, seconds=None):
         for name, value in records.items():
             self.between_records()
             self.records[name] = value

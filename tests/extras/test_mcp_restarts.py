@@ -22,7 +22,7 @@ from converse_loop import Loop, tool
 from converse_loop.errors import OutcomeUnknown
 from converse_loop.mcp import _connection, _session, _tools, mcp_tools
 from converse_loop.testing import LocalBedrock, call
-from tests.helpers import results, said
+from tests.helpers import results, said, wait_until
 
 
 @pytest.fixture(autouse=True)
@@ -45,7 +45,7 @@ class Bank:
         """A command is the library's to start."""
         if self.kind != "stdio":
             self.process = subprocess.Popen([*self.command, str(self.port), *[self.kind] * (self.kind == "sessions")])
-            until(self._listens)
+            wait_until(self._listens)
 
     def _listens(self):
         with socket.socket() as probe:
@@ -60,16 +60,11 @@ class Bank:
             self._killed = pid
             with suppress(ProcessLookupError):
                 os.kill(int(pid), signal.SIGKILL)
-            until(lambda: not is_alive(pid))
+            wait_until(lambda: not is_alive(pid))
 
     def noted(self, kind):
         lines = (self.folder / "ledger").read_text().splitlines()
         return [line.split()[1] for line in lines if line.startswith(kind)]
-
-
-def until(condition):
-    while not condition():
-        time.sleep(0.01)
 
 
 def is_alive(pid):
@@ -110,7 +105,7 @@ def test_calls_go_on_after_a_restart_and_share_one_start(bank):
 def test_a_call_in_flight_is_unknown_and_never_sent_again(bank):
     with mcp_tools(bank.address) as tools, ThreadPoolExecutor(1) as pool:
         lost = pool.submit(ask, tools, "pay", bill="a", seconds=600)
-        until(lambda: bank.noted("pay"))
+        wait_until(lambda: bank.noted("pay"))
         bank.kill()
         bank.start()
         assert lost.result()[1]
@@ -149,7 +144,7 @@ def test_under_random_kills_what_the_model_is_told_agrees_with_the_ledger(bank):
         payers = [pool.submit(keep_paying, name) for name in "ab"]
         for kills_left in (3, 2, 1, 0):
             before = len(bank.noted("pay"))
-            until(lambda before=before: len(bank.noted("pay")) > before + 2)
+            wait_until(lambda before=before: len(bank.noted("pay")) > before + 2)
             if kills_left:
                 time.sleep(chance.uniform(0, 0.1))
                 bank.kill()
@@ -196,7 +191,7 @@ def test_a_refused_call_did_not_run_and_says_why(bank):
             text, is_unknown = ask(tools, "pay", bill="a")
             (bank.folder / "status").unlink()
             assert (f"HTTP {status}" in text, is_unknown, "made-up" in text) == (True, may_have_run, False), text
-            until(lambda: ask(tools, "header", name="host")[0].startswith("127.0.0.1"))
+            wait_until(lambda: ask(tools, "header", name="host")[0].startswith("127.0.0.1"))
     assert not bank.noted("pay")
 
 

@@ -13,6 +13,7 @@ from botocore.exceptions import ClientError, ConnectionClosedError, EventStreamE
 from moto import mock_aws
 
 from converse_loop.testing import LocalBedrock, call, cut, delay, drop, error, raw, reasoning, reply
+from tests.helpers import wait_until
 
 CLAUDE = "us.anthropic.claude-sonnet-5-5"
 POINT = {"cachePoint": {"type": "default"}}
@@ -28,13 +29,6 @@ def content(response):
 
 def events(client, **request):
     return [pair for event in client.converse_stream(**request or ask())["stream"] for pair in event.items()]
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.005)
 
 
 def loopback_client(**config):
@@ -153,7 +147,7 @@ def test_closing_a_stream_early_is_noticed(local_bedrock, client):
     assert "messageStart" in next(received)
     assert local_bedrock.open_streams == 1
     stream.close()
-    eventually(lambda: local_bedrock.open_streams == 0)
+    wait_until(lambda: local_bedrock.open_streams == 0)
 
 
 @pytest.mark.parametrize("in_process", [True, False])
@@ -162,7 +156,7 @@ def test_shutdown_ends_delays(local_bedrock, monkeypatch, capfd, in_process):
     with ThreadPoolExecutor() as pool, bedrock.serve() as url:
         monkeypatch.setenv("AWS_ENDPOINT_URL_BEDROCK_RUNTIME", url)
         waiting = pool.submit((bedrock.client() if in_process else loopback_client()).converse, **ask())
-        eventually(lambda: bedrock.requests)
+        wait_until(lambda: bedrock.requests)
     assert isinstance(waiting.exception(), ConnectionClosedError)
     assert capfd.readouterr() == ("", "")
 

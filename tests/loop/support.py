@@ -1,7 +1,5 @@
 """Model ids, tools and ways to read a request, for the tests of the loop."""
 
-import time
-
 from converse_loop import Loop
 from converse_loop.testing import LocalBedrock, error
 
@@ -114,11 +112,3 @@ def find(value, key):
 
 def of_type(events, kind):
     return [event for event in events if isinstance(event, kind)]
-
-
-def eventually(condition):
-    """For what another thread does in its own time, with nothing to wait on."""
-    end = time.monotonic() + PATIENCE
-    while not condition() and time.monotonic() < end:
-        time.sleep(0.002)
-    return condition()

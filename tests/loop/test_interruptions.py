@@ -9,9 +9,9 @@ import pytest
 from converse_loop import Loop, run_conversation, tool
 from converse_loop.events import ToolCall, ToolResult, TurnEnd
 from converse_loop.testing import call, delay
-from tests.helpers import drive, results, said, user
+from tests.helpers import drive, results, said, user, wait_until
 
-from .support import PATIENCE, eventually, roles
+from .support import PATIENCE, roles
 
 THREE = [call("save", note="first"), call("stall"), call("save", note="last")]
 
@@ -118,7 +118,7 @@ def test_a_reply_that_comes_after_cancellation_is_dropped_and_its_stream_closed(
     client.meta.events.register("after-call", lambda **_: answered.set())
     release.set()
     assert answered.wait(PATIENCE)
-    assert eventually(lambda: bedrock.open_streams == 0)
+    wait_until(lambda: bedrock.open_streams == 0)
     assert (roles(result.messages), result.unknown, effects) == ("uau", [], ["first"])
 
 

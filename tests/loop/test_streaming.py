@@ -10,9 +10,9 @@ from converse_loop import Loop
 from converse_loop.events import ReasoningDelta, Retry, TextDelta, ToolCall, ToolResult, TurnEnd
 from converse_loop.sessions import SQLiteSessions
 from converse_loop.testing import call, cut, delay, error, raw, reasoning, reply
-from tests.helpers import assistant, drive, results, said, user
+from tests.helpers import assistant, drive, results, said, user, wait_until
 
-from .support import CLAUDE, CLAUDE_4_5, LLAMA, NOVA_2, OPAQUE, R1, add, eventually, find, invalid, kinds, of_type, use
+from .support import CLAUDE, CLAUDE_4_5, LLAMA, NOVA_2, OPAQUE, R1, add, find, invalid, kinds, of_type, use
 
 streams = pytest.mark.parametrize("interface", ["stream", "astream"])
 both_ways = pytest.mark.parametrize("interface", ["run", "stream"])
@@ -127,7 +127,7 @@ def test_leaving_a_stream_early_closes_its_connection(local_bedrock, interface, 
         with Loop().stream("Go", timeout=timeout) as events:
             first = next(events)
     assert first == TextDelta("word")
-    assert eventually(lambda: local_bedrock.open_streams == 0)
+    wait_until(lambda: local_bedrock.open_streams == 0)
     assert (events.result.stop_reason, events.result.messages) == ("interrupted", [user("Go")])
 
 

@@ -4,7 +4,6 @@ import http.client
 import json
 import socket
 import threading
-import time
 from base64 import b64encode
 from urllib.parse import parse_qsl
 
@@ -14,6 +13,7 @@ from starlette.testclient import TestClient
 from converse_loop.aws_lambda import make_handler
 from converse_loop.web import Caller, make_app
 from tests.aws_lambda.support import Context, event
+from tests.helpers import wait_until
 
 STAFF = {"who": "clerk-1", "claims": {"role": "staff"}}
 UUID = "0b8f6c1e-6f0e-4c57-9a53-2f1d3f6f7c11"
@@ -102,7 +102,7 @@ class Client(Front):
             return list(stream)
 
     def wait_until_idle(self, ping="/ping"):
-        wait_for(lambda: self.get(ping)["status"] == "Healthy")
+        wait_until(lambda: self.get(ping)["status"] == "Healthy")
 
 
 class Server(Client):
@@ -115,7 +115,7 @@ class Server(Client):
 
     def __enter__(self):
         self._thread.start()
-        wait_for(lambda: self._server.started)
+        wait_until(lambda: self._server.started)
         return self
 
     def __exit__(self, *_):
@@ -152,10 +152,3 @@ def kinds(events):
     """The events' types, with each run of the same one given once."""
     names = [event["type"] for event in events]
     return [name for name, before in zip(names, [None, *names], strict=False) if name != before]
-
-
-def wait_for(condition):
-    give_up = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < give_up
-        time.sleep(0.01)

@@ -15,9 +15,10 @@ from converse_loop import Loop
 from converse_loop.errors import UsageError
 from converse_loop.sessions import SQLiteSessions
 from converse_loop.web import _runs, anonymous, make_app
+from tests.helpers import wait_until
 from tests.sessions.support import Shop
 
-from .support import AppFront, Client, Stream, signed_in, wait_for
+from .support import AppFront, Client, Stream, signed_in
 from .test_streaming import ENDLESS, app_of
 
 
@@ -63,7 +64,7 @@ def test_a_flood_is_refused_before_anyone_is_asked_who_sent_it(serve, memory):
 
     server = serve(make_app(Shop(memory).loop, principal=principal, max_runs=1))
     held = [server.connect("POST", "/", "{}", {}) for _ in range(33)]
-    wait_for(lambda: len(asked) == 33)
+    wait_until(lambda: len(asked) == 33)
     assert (server.post({"prompt": "Hi"}).status, len(asked)) == (503, 33)
     go_on.set()
     for connection in held:
@@ -131,7 +132,7 @@ def test_a_server_that_cancels_its_requests_still_waits_for_a_side_effect(tmp_pa
             connection = Client(listening.getsockname()[1]).connect("POST", "/", body, signed_in("ann"))
             assert server.stdout.readline() == "debit\n"
             server.send_signal(signal.SIGTERM)
-            wait_for(lambda: "Waiting for application shutdown" in server.stderr.readline())
+            wait_until(lambda: "Waiting for application shutdown" in server.stderr.readline())
             with pytest.raises(subprocess.TimeoutExpired):
                 server.wait(0.5)
             server.communicate("\n")

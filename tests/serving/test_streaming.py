@@ -9,9 +9,10 @@ import pytest
 from converse_loop import Loop, ToolContext, tool
 from converse_loop.testing import LocalBedrock, call, delay, error, reasoning
 from converse_loop.web import _exchange, make_app
+from tests.helpers import wait_until
 from tests.sessions.support import Shop
 
-from .support import STAFF, Server, attachment, from_headers, is_staff, kinds, signed_in, wait_for
+from .support import STAFF, Server, attachment, from_headers, is_staff, kinds, signed_in
 from .test_requests import PNG, WRITTEN
 
 ENDLESS = delay(0, "word " * 20_000, between=0.01)
@@ -117,7 +118,7 @@ def test_a_client_that_leaves_stops_the_model_and_can_come_back(serve, store):
         stream.until("text_delta")
         assert shop.bedrock.open_streams == 1
     server.wait_until_idle()
-    wait_for(lambda: shop.bedrock.open_streams == 0)
+    wait_until(lambda: shop.bedrock.open_streams == 0)
     assert server.events(body)[-1]["text"] == "Heard: Talk"
     assert kinds(server.events(body)) == ["result"]
 
@@ -157,7 +158,7 @@ def test_a_client_that_leaves_never_stops_a_side_effect(serve, store, monkeypatc
     monkeypatch.setattr(_exchange, "_disconnect", noticed)
     server, body = serve(app_of(bank.loop)), {"prompt": "Move it", "request_id": "1"}
     connection = server.connect("POST", "/", json.dumps(body), signed_in("customer-1") | {"Accept": accept})
-    wait_for(lambda: bank.steps)
+    wait_until(lambda: bank.steps)
     connection.close()
     assert has_left.wait(60)
     assert (server.post(body).status, server.get("/ping")["status"]) == (409, "HealthyBusy")
@@ -173,7 +174,7 @@ def test_a_server_that_shuts_down_waits_for_a_side_effect_whose_client_has_left(
     bank = Transfer(memory, is_async=True)
     with Server(app_of(bank.loop)) as server:
         with server.stream({"prompt": "Move it", "session": "s"}):
-            wait_for(lambda: bank.steps)
+            wait_until(lambda: bank.steps)
         server.stop()
         threading.Timer(0.5, bank.go_on.set).start()
     assert bank.steps == ["debit", "credit"]
@@ -190,7 +191,7 @@ def test_a_client_that_stops_reading_holds_no_session(serve, memory):
         app_of(Loop(tools=[chatter], client=LocalBedrock([call("chatter"), "Done."]).client(), sessions=memory))
     )
     with server.stream({"prompt": "Go", "session": "s"}):
-        wait_for(lambda: server.post({"session": "s"}).get("text") == "Done.")
+        wait_until(lambda: server.post({"session": "s"}).get("text") == "Done.")
 
 
 def test_an_approver_streams_a_read_and_a_decision(serve, memory):

@@ -10,9 +10,10 @@ from converse_loop import Defer, Loop, ToolContext, tool
 from converse_loop.errors import OutcomeUnknown
 from converse_loop.testing import LocalBedrock, call
 from tests.aws_lambda.support import approving
+from tests.helpers import wait_until
 from tests.sessions.support import Shop, clerk, texts
 
-from .support import STAFF, is_staff, wait_for
+from .support import STAFF, is_staff
 from .test_streaming import ENDLESS, app_of
 
 THEIRS = {"owner": "customer-1"}
@@ -132,7 +133,7 @@ def test_a_stop_is_served_when_the_server_is_full(serve, memory):
     server = serve(app_of(shop.loop, max_runs=1))
     with ThreadPoolExecutor(1) as pool:
         reply = pool.submit(server.post, {"prompt": "Talk", "session": "s"})
-        wait_for(lambda: shop.bedrock.requests)
+        wait_until(lambda: shop.bedrock.requests)
         assert server.post({"session": "s", "stop": True})["stopped"]
         assert reply.result()["stop_reason"] == "stopped"
     is_over.set()

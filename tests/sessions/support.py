@@ -45,11 +45,11 @@ class Watched(SessionStore):
         self.store, self.down_from, self.writes = store, down_from, []
         self.acquire, self.read, self.delete = store.acquire, store.read, store.delete
 
-    def write(self, session, owner, records, seconds=None):
+    def write(self, session, holder, records, seconds=None):
         if self.down_from is not None and len(self.writes) >= self.down_from:
             raise ConnectionError("The store is down.")
         self.writes.append(dict(records))
-        self.store.write(session, owner, records, seconds)
+        self.store.write(session, holder, records, seconds)
 
 
 class Clock:

@@ -71,7 +71,7 @@ def test_a_subclass_that_encrypts_is_never_gone_round_and_still_lists(mixed_with
 
 def test_a_subclass_sees_every_acquire(mixed_with):
     class Closed:
-        def acquire(self, session, owner, seconds):
+        def acquire(self, session, holder, seconds):
             raise PermissionError(session)
 
     with pytest.raises(PermissionError):

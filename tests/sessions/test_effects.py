@@ -15,8 +15,8 @@ from converse_loop.errors import LeaseLost, OutcomeUnknown, SessionBusy, Session
 from converse_loop.events import ToolCall, ToolProgress, ToolResult
 from converse_loop.sessions import SQLiteSessions
 from converse_loop.testing import LocalBedrock, call
-from tests.helpers import INTERFACES, drive, results, said, user
-from tests.loop.support import NOVA, PATIENCE, eventually, of_type
+from tests.helpers import INTERFACES, drive, results, said, user, wait_until
+from tests.loop.support import NOVA, PATIENCE, of_type
 
 from .support import Shop, Watched
 
@@ -394,7 +394,7 @@ def test_a_stream_that_is_collected_inside_the_store_frees_its_session(memory):
     next(cycle[0])
     del cycle
     assert shop.run("Hi", session="other").done
-    assert eventually(is_free)
+    wait_until(is_free)
 
 
 def test_a_run_that_can_start_no_thread_leaves_no_lease_and_no_unknown_outcome(memory, monkeypatch):

@@ -5,8 +5,8 @@ import pytest
 from converse_loop.errors import UsageError
 from converse_loop.sessions import DynamoDBSessions
 from converse_loop.testing import call
-from tests.helpers import drive
-from tests.loop.support import PATIENCE, eventually
+from tests.helpers import drive, wait_until
+from tests.loop.support import PATIENCE
 from tests.sessions.support import Watched
 
 from .support import BACKUP, DROP, Ops
@@ -35,7 +35,7 @@ def test_a_stop_ends_a_model_call_and_a_retry_stays_stopped(open_store, interfac
         ops.as_child(call("ops", prompt="Restart."))
     result = drive(interface, ops.loop, "Restart", session="s", request_id="1")
     assert (result.stop_reason, "answered" in said) == ("stopped", False)
-    assert eventually(lambda: said)  # Until `stop` has returned, it may hold the session.
+    wait_until(lambda: said)  # Until `stop` has returned, it may hold the session.
     release.set()
     assert (ops.run("Restart", request_id="1").stop_reason, ops.run().stop_reason) == ("stopped", "stopped")
     assert (ops.log, ops.loop.stop("s")) == ([], False)
