@@ -1,8 +1,6 @@
 """`converse-loop eval`, and its report in a real browser."""
 
-import os
 import re
-import shutil
 
 import pytest
 
@@ -10,6 +8,7 @@ from converse_loop import Loop, tool
 from converse_loop._cli import main
 from converse_loop.batch import evaluate
 from converse_loop.testing import LocalBedrock, call, error, reply
+from tests.chromium import open_chromium
 from tests.evaluation.test_evaluate import HAIKU, prompt_of
 from tests.helpers import command
 from tests.local_bedrock.chat_server import chat_server, says
@@ -84,17 +83,7 @@ def test_progress_counts_a_cut_answer_as_failed(local_bedrock, monkeypatch, caps
 
 @pytest.fixture
 def browser():
-    from selenium import webdriver
-
-    chromium, driver = shutil.which("chromium"), shutil.which("chromedriver")
-    if not (chromium and driver):
-        pytest.skip("needs chromium and chromedriver")
-    options = webdriver.ChromeOptions()
-    options.binary_location = chromium
-    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update"
-    for flag in [*flags.split(), "disable-sync", *(["no-sandbox"] if os.geteuid() == 0 else [])]:
-        options.add_argument(f"--{flag}")
-    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as opened:
+    with open_chromium() as opened:
         yield opened
 
 

@@ -1,29 +1,14 @@
-import os
-import shutil
-
 import pytest
-from selenium import webdriver
+
+from tests.chromium import open_chromium
 
 from .browser import Site, Tab
-
-QUIET = ("--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic")
 
 
 @pytest.fixture(scope="package")
 def chromium():
     """One browser serves all of the page's tests."""
-    binary, driver = shutil.which("chromium") or shutil.which("chromium-browser"), shutil.which("chromedriver")
-    if not (binary and driver):
-        pytest.skip("needs chromium and chromedriver")
-    options = webdriver.ChromeOptions()
-    options.binary_location = binary
-    options.set_capability("goog:loggingPrefs", {"browser": "SEVERE"})
-    as_root = ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
-    only_loopback = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-    small = ("--window-size=1200,800", "--renderer-process-limit=2", "--disable-dev-shm-usage")
-    for argument in ("--headless", "--disable-gpu", "--no-first-run", only_loopback, *QUIET, *small, *as_root):
-        options.add_argument(argument)
-    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as browser:
+    with open_chromium() as browser:
         yield browser
 
 
