@@ -119,7 +119,7 @@ def test_a_call_that_a_dying_server_never_began_runs_on_the_next_one(bank, monke
 
     async def pay_while_it_dies(pay, freeze):
         frozen = asyncio.create_task(freeze())
-        await asyncio.to_thread(until, lambda: bank.noted("freeze"))
+        await asyncio.to_thread(wait_until, lambda: bank.noted("freeze"))
         paying = asyncio.create_task(pay(bill="a"))
         await asyncio.to_thread(tools.refresh)  # Its request follows the payment's, and it gives up waiting.
         await asyncio.to_thread(bank.kill)
