@@ -11,6 +11,7 @@ from converse_loop.batch import run_batch
 from converse_loop.events import TextDelta
 from converse_loop.sessions import SQLiteSessions
 from converse_loop.testing import LocalBedrock, forward
+from tests.helpers import results, said
 
 pytestmark = pytest.mark.timeout(3600)
 
@@ -45,7 +46,8 @@ def test_the_courses_loop(options):
         if reply["stop_reason"] != "tool_use":
             break
         add_user_message(messages, run_tools(reply["parts"], tools=[get_weather]))
-    assert "17" in reply["text"]
+    assert said(results(messages[2])[0]) == "It is 17 degrees in Oslo."
+    assert (reply["stop_reason"], bool(reply["text"])) == ("end_turn", True)
 
 
 def test_a_stream(options):
