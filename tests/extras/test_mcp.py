@@ -4,9 +4,9 @@ import shlex
 import socket
 import subprocess
 import sys
-import time
 from base64 import b64encode
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 from mcp import types
@@ -16,7 +16,7 @@ from converse_loop.aws_lambda import make_handler
 from converse_loop.errors import UsageError
 from converse_loop.mcp import _session, _tools, mcp_tools
 from converse_loop.testing import LocalBedrock, call
-from tests.helpers import command, drive, results, said
+from tests.helpers import command, drive, results, said, wait_until
 
 SERVER = [sys.executable, str(Path(__file__).with_name("mcp_server.py"))]
 
@@ -29,14 +29,15 @@ def server(request):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     process = subprocess.Popen([*SERVER, str(port)], stderr=subprocess.DEVNULL, stdout=subprocess.DEVNULL)
-    while process.poll() is None:
-        with socket.socket() as probe:
-            if probe.connect_ex(("127.0.0.1", port)) == 0:
-                break
-        time.sleep(0.05)
+    wait_until(lambda: process.poll() is not None or is_listening(port))
     yield f"http://127.0.0.1:{port}/mcp"
     process.kill()
     process.wait()
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 def use(tools, name, **arguments):
@@ -90,6 +91,8 @@ def test_only_the_call_in_flight_is_lost_when_a_server_hangs_or_dies(server):
         assert said(use(tools, "math_add", a=1, b=1)) == "2"
         loop = Loop(tools=tools, client=LocalBedrock([call("die"), "Done."]).client())
         assert [lost.name for lost in loop.run("Go.").unknown] == ["die"]
+        if server != SERVER:  # A dying process still accepts a connection for a moment, and that call would be unknown.
+            wait_until(lambda: not is_listening(urlsplit(server).port))
         after = said(use(tools, "math_add", a=1, b=1))
         assert after == "2" if server == SERVER else after.startswith("Not run: the MCP server could not be reached")
 
