@@ -45,7 +45,7 @@ from .errors import (
 from .events import Event, ToolCall
 from .sessions import SessionStore
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "TOOLS",
