@@ -63,7 +63,7 @@ def answer_text(state: State) -> str:
     if run.answer and run.answer.text is not None:
         return run.answer.text
     if run.outcome == "no_answer":  # The model may have written what it had to say beside its last call.
-        with_calls = filter(calls_in, map(parts_of, reversed(state.messages[run.began_at :])))
+        with_calls = filter(calls_in, map(parts_of, reversed(state.messages[state.last_prompt or 0 :])))
         return next((text for parts in with_calls if (text := text_of(parts)).strip()), "")
     return run.shown or text_of(state.reply_parts)
 
