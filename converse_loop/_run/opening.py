@@ -9,7 +9,7 @@ from .._core.opening import GivenResult, RunRequest
 from .._core.state import RunState, State
 from .._messages.json import digest
 from .._messages.parts import parts_of
-from .._tools.results import content_of, failure_content, redacted
+from .._tools.results import content_of, failure_content, redacted, substance_of
 from ..errors import OutcomeUnknown, SessionBusy, StaleApproval, UsageError
 from ..sessions._notes import Note, with_key
 from .calls import note_of_edit
@@ -150,7 +150,7 @@ class Opener:
         content = (
             failure_content(value, MAX_WHOLE_CHARS, details=False) if is_error else content_of(value, MAX_WHOLE_CHARS)
         )
-        fingerprint = digest(is_error, content)
+        fingerprint = digest(is_error, substance_of(content))
         is_unknown = isinstance(value, OutcomeUnknown) and not call.traits.read_only
         content = [*content, note_of_edit(call)] if call.edited else content
         hooks = self._runner.hooks.of(call)

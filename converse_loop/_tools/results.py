@@ -31,6 +31,7 @@ MAX_RESULT_CHARS = 50_000
 _MAX_BLOCKS = 1000
 _MAX_LABEL_CHARS = 2048
 _ESCAPED = re.compile(r'[\x00-\x1f"\\]')
+_REPR_ESCAPE = re.compile(r"\\(?:[\\'nrt]|x[0-9a-f]{2}|u[0-9a-f]{4})")
 _FORMATS = {"image": "png|jpeg|gif|webp", "document": "|".join(DOCUMENT_FORMATS)}
 
 private_logs = ContextVar("private_logs", default=False)
@@ -42,6 +43,10 @@ class _JSONText(str):
 
     structure: Any
     limit: int
+
+
+class _ErrorText(str):
+    """An error's message, which `redacted` also reads without its escapes."""
 
 
 class _LazyFailure(Exception):
@@ -70,6 +75,11 @@ def content_of(value: Any, limit: int) -> list[Part]:
         return read_result(value, limit)
     except Exception as error:
         return _not_shown(error)
+
+
+def substance_of(content: list[Part]) -> list[Any]:
+    """The content with each structure in place of its JSON, so that the order of keys is no part of its digest."""
+    return [block["text"].structure if isinstance(block.get("text"), _JSONText) else block for block in content]
 
 
 def _not_shown(error: Exception) -> list[Part]:
@@ -140,7 +150,7 @@ def failure_content(error: BaseException, limit: int, *, details: bool) -> list[
     The subclasses of ValueError come from libraries such as pydantic, and quote the data that they were given.
     """
     is_shown = details or isinstance(error, ToolError) or type(error) is ValueError
-    return [{"text": shorten(_described(error) if is_shown else type(error).__name__, limit)}]
+    return [{"text": _ErrorText(shorten(_described(error) if is_shown else type(error).__name__, limit))}]
 
 
 def log_failure(name: str, error: BaseException, passed: Passed | None) -> None:
@@ -153,7 +163,7 @@ def log_failure(name: str, error: BaseException, passed: Passed | None) -> None:
         log.log(level, "Tool %r failed: %r", name, _described(error)[:500], exc_info=None if intended else error)
     else:
         try:
-            text = passed(_described(error))
+            text = _redacted_error(_described(error), passed)
         except Exception:
             text = kind
         # A whole traceback would repeat the message, and quote the errors that led to it.
@@ -169,6 +179,14 @@ def _described(error: BaseException) -> str:
         message = ""
     is_whole = message and isinstance(error, ToolError)
     return message if is_whole else f"{type(error).__name__}: {message}".removesuffix(": ")
+
+
+def _redacted_error(text: str, passed: Passed) -> str:
+    """An error quotes data by `repr`, whose escapes would hide a secret. They stay only if they hide none."""
+    bare = _REPR_ESCAPE.sub(lambda found: found[0].encode().decode("unicode_escape"), text)
+    if bare != text and (changed := passed(valid_text(bare))) != bare:
+        return changed
+    return passed(str(text))
 
 
 def redacted(content: list[Part], passed: Passed | None) -> list[Part]:
@@ -192,6 +210,8 @@ def redacted_json(value: Any, passed: Passed) -> Any:
 def _redacted_block(block: Part, passed: Passed | None) -> Part:
     if "text" in block:
         text = block["text"]
+        if passed and isinstance(text, _ErrorText):
+            return {"text": _redacted_error(text, passed)}
         if passed and isinstance(text, _JSONText):
             # The whole is passed too, for a number, and for a secret that is known by its key.
             text = _json_text(_each_string(text.structure, functools.cache(passed)), text.limit)

@@ -1,8 +1,11 @@
 """Nothing that a hook hides reaches the model, the store, an event or the log."""
 
 import logging
+import os
+import re
 
 import pytest
+from pydantic import TypeAdapter
 
 from converse_loop import Defer, ToolContext, ToolError, document
 from converse_loop.events import OutputDelta, TextDelta
@@ -115,3 +118,30 @@ def test_a_call_that_was_written_as_text_is_not_streamed_after_after_reply_eithe
     bedrock.script('{"name": "add", "arguments": {"a": 1, "b": 2}}', "Three.")
     with bedrock.loop(tools=[add], after_reply=hide).stream("Go") as stream:
         assert [event.text for event in of_type(list(stream), TextDelta)] == ["Three."]
+
+
+@pytest.mark.parametrize("gap", ["\n", "\t", "\xa0", "\u2028"])
+@pytest.mark.parametrize(
+    "fail",
+    [lambda text: {}[text], int, os.stat, TypeAdapter(int).validate_python],
+    ids=["key", "worded", "file", "pydantic"],
+)
+def test_after_tool_sees_what_an_error_quotes_without_its_escapes(bedrock, memory, caplog, fail, gap):
+    def fetch():
+        fail(f"Card{gap}{CARD}")
+
+    def hide_word(call, text, ctx):
+        return re.sub(rf"\b{CARD}\b", "****", text)
+
+    bedrock.script(call("fetch"), "Done.")
+    bedrock.loop(tools=[fetch], after_tool=hide_word, error_details=True, sessions=memory).run("Go", session="s")
+    assert (CARD in everywhere(bedrock, memory, [], caplog), "****" in caplog.text) == (False, True)
+
+
+def test_an_error_with_nothing_to_hide_keeps_its_backslashes(bedrock):
+    def fetch():
+        raise ToolError(r"There is no C:\new.")
+
+    bedrock.script(call("fetch"), "Done.")
+    (failed,) = bedrock.loop(tools=[fetch], after_tool=hide).run("Go").calls
+    assert failed.content == [{"text": r"There is no C:\new."}]

@@ -254,3 +254,20 @@ def test_a_result_is_heard_though_the_session_was_held_by_a_request_that_ran_not
     with suppress(StaleApproval):
         assert ops.run(results={question.id: sent_again}).stop_reason == "waiting"
     assert (early, ops.loop.read("s").text) == (["queued"], "Done.")
+
+
+def test_a_result_is_the_same_with_its_keys_in_another_order(memory):
+    ops = Ops(memory, BACKUP, "Done.")
+    (job,) = ops.run("Go").waiting
+    first = ops.run(results={job.id: {"gb": 12, "files": [{"name": "a", "ok": True}]}})
+    assert ops.run(results={job.id: {"files": [{"ok": True, "name": "a"}], "gb": 12}}) == first
+    with pytest.raises(StaleApproval):
+        ops.run(results={job.id: {"files": [{"ok": 1, "name": "a"}], "gb": 12}})
+
+
+@pytest.mark.parametrize("paused_by", [BACKUP, DROP])
+def test_an_answer_beside_a_call_outlasts_its_pause_but_not_the_next_prompt(memory, paused_by):
+    ops = Ops(memory, ["The disk is full.", paused_by], "", "", "", "")
+    paused = ops.run("Go")
+    ended = ops.run(results={job.id: 1 for job in paused.waiting}, approvals={one.id: True for one in paused.pending})
+    assert (ended.stop_reason, ended.text, ops.run("And now?").text) == ("no_answer", "The disk is full.", "")
