@@ -356,3 +356,15 @@ def test_the_record_takes_no_request_to_dynamodb(dynamodb, monkeypatch):
 def test_turns_need_a_store():
     with pytest.raises(UsageError, match="store"):
         Loop().turns("s")
+
+
+@pytest.mark.parametrize("layout", ["{now} {a}{b}", "{a}{b} {now}", "{now} {a} {now} {b} {now}"])
+def test_a_large_system_block_is_not_stored_again_for_a_small_change(store, layout):
+    rng, bedrock = random.Random(1), LocalBedrock(lambda request: "Yes.")
+    loop = Loop(client=bedrock.client(), sessions=store)
+    for _policy in range(2):
+        halves = {"a": prose(rng, 5000), "b": prose(rng, 5000)}
+        for day in range(6):
+            loop.replace(system=layout.format(now=f"It is día {37**day}.", **halves)).run("Hi", session="s")
+    assert [turn.request() for turn in loop.turns("s")] == [dict(request) for request in bedrock.requests]
+    assert len(store.read("s", "x/")) == 3  # The first version, the first that was a change, and the second policy.

@@ -1,6 +1,7 @@
 """How the record is stored. It is written with the session's own saves, so it costs no request.
 
-    state        under "turns": the newest rows, how many pages there are, and an outline of the last request
+    state        under "turns": the newest rows, how many pages there are, an outline of the last request, and
+                 sketches of the system blocks that change
     t/<number>   a page of earlier rows
     x/<hash>     a large piece of a request, such as the tools, which rows name by that hash
 
@@ -17,6 +18,7 @@ from typing import Any
 from .._fields import Json
 from .._format import decode, encode
 from .sections import fingerprint
+from .versions import Sketch, shared_with, sketch_of
 
 PAGES, PIECES = "t/", "x/"
 _BETWEEN_ROWS = b"\x1e"  # JSON never holds this byte.
@@ -35,6 +37,7 @@ class TurnLog:
         self._pieces: dict[str, None] = dict.fromkeys(stored["pieces"])  # The most recently used come last.
         self.last: list[Any] | None = stored["last"]
         """The outline of the last request that the session's own loop had answered."""
+        self._sketches = {index: Sketch(*each) for index, each in stored.get("sketches", {}).items()}
         self._rows: list[Json] = []
         self._latest: Json | None = None  # The last of the newest rows, whole.
         self._records: dict[str, bytes] = {}
@@ -57,6 +60,22 @@ class TurnLog:
             self._pieces[name] = None
         return name
 
+    def shelve_system(self, index: int, block: Json, *, has_changed: bool) -> Any:
+        """As `shelve`, but a new version of a large block is a list: an earlier one's hash, and how the two differ.
+
+        A block is sketched only once the system prompt `has_changed`, because every save writes the sketch.
+        """
+        text = block["text"] if block.keys() == {"text"} else ""
+        if len(text) < _PIECE_CHARS or fingerprint(block) in self._pieces:
+            return self.shelve(block)
+        if (sketch := self._sketches.get(str(index))) and (parts := shared_with(sketch, text)):
+            return [sketch.piece, parts]
+        name = self.shelve(block)
+        if has_changed:
+            with self._lock:
+                self._sketches[str(index)] = sketch_of(name, text)
+        return name
+
     def flush(self) -> tuple[dict[str, bytes], Json | None]:
         """The new records, and what the state record that is written after them holds under "turns"."""
         with self._lock:
@@ -67,6 +86,8 @@ class TurnLog:
                 records[page_name(self._pages)] = encode(self._newest)
                 self._pages, self._newest, self._latest = self._pages + 1, b"", None
             head = {"pages": self._pages, "newest": self._newest, "pieces": [*self._pieces][-_REMEMBERED_PIECES:]}
+            if self._sketches:
+                head["sketches"] = {index: list(sketch) for index, sketch in self._sketches.items()}
             return records, head | {"last": self.last} if self._pages or self._newest else None
 
     def _append_rows(self) -> None:

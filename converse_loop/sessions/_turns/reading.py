@@ -20,6 +20,7 @@ from .log import PAGES, PIECES, page_name, piece_in, rows_in
 from .recorder import is_base
 from .references import rebuild
 from .sections import Sections, put_together
+from .versions import joined
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,6 +72,10 @@ class _Stored:
             held = self._pieces[held]
         return copy.deepcopy(held)
 
+    def system_block(self, held: Any) -> Any:
+        """A new copy of what `TurnLog.shelve_system` was given."""
+        return {"text": joined(self.piece(held[0])["text"], held[1])} if isinstance(held, list) else self.piece(held)
+
     def message(self, position: int, generation: int) -> Message:
         if self._messages is None:
             self._messages = self._records("m/")
@@ -102,7 +107,7 @@ class _Recipe:
             for earlier in map(self._rows.__getitem__, reversed(chain)):
                 for held in earlier["added"]:
                     messages += rebuild(piece(held), earlier["figures"][0], self._stored.message)
-            system, points = [*map(piece, row["system"])], piece(row["points"])
+            system, points = [*map(self._stored.system_block, row["system"])], piece(row["points"])
             return put_together(Sections(piece(row["settings"]), piece(row["tools"]), system, messages, points))
 
 

@@ -78,8 +78,10 @@ class Recorder:
         tools, system = sections.tools, sections.system
         if self._head is None or self._head.sections != (tools, system):
             # Each system block is a piece of its own, because one may be the same for ever and the next never.
-            stored = {"tools": self._log.shelve(tools), "system": [*map(self._log.shelve, system)]}
-            self._head = _Head((tools, system), (fingerprint(tools), fingerprint(system)), stored)
+            fingerprints = fingerprint(tools), fingerprint(system)
+            has_changed = self._last is not None and self._last.system != fingerprints[1]
+            blocks = [self._log.shelve_system(*each, has_changed=has_changed) for each in enumerate(system)]
+            self._head = _Head((tools, system), fingerprints, {"tools": self._log.shelve(tools), "system": blocks})
         return self._head
 
 
