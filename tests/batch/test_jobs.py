@@ -127,11 +127,14 @@ def test_what_a_failed_job_did_answer_is_kept(cli, bedrock, jobs):
     assert (cli(*ON_DEMAND).status, answers(), len(bedrock.requests)) == (0, ANSWERS, 40)
 
 
-def test_a_partly_completed_job_is_finished_on_demand(cli, bedrock, jobs):
-    jobs.script(JobPlan("PartiallyCompleted"))
+@pytest.mark.parametrize("ending", ["PartiallyCompleted", "Expired"])
+def test_a_rest_that_is_too_small_for_a_job_still_gets_one(cli, bedrock, jobs, ending):
+    jobs.script(JobPlan(ending, processed=60))
+    cli(*COMMAND)
     ran = cli(*COMMAND)
-    assert (ran.status, answers(), len(bedrock.requests)) == (0, ANSWERS, 50)
-    assert "jobs: 50. On demand: 50." in ran.err
+    assert (ran.status, answers(), bedrock.requests) == (0, ANSWERS, [])
+    assert [len(job.record_ids) for job in jobs.submitted] == [100, 100]
+    assert "jobs: 100. On demand: 0." in ran.err
 
 
 def test_only_cut_rows_go_into_the_next_job(cli, bedrock, jobs, small_jobs):

@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import IO, Any, Self
+from typing import IO, Any, NamedTuple, Self
 
 from ..._access import ModelTurn, first_calls
 from ..._aws.clients import SharedClient, code_of
@@ -30,9 +30,16 @@ TIMEOUT_HOURS = 168  # The longest that Bedrock allows.
 MIN_RECORDS, MAX_RECORDS, MAX_BYTES = 100, 100_000, 10**9
 FIRST_POLL, LONGEST_POLL = 0.25, 60.0
 _NOTES_A_WRITE = 1000
+_FILLER = b'{"messages":[{"role":"user","content":[{"text":"Hi"}]}],"inferenceConfig":{"maxTokens":1}}'
 _JOBS, _TICKET = "jobs", "job"
 _OPEN, _COLLECTED, _FAILED, _TIMED_OUT = "open", "collected", "failed", "timed out"
 _COMPLETED, _OUT_OF_TIME, _ABANDONED = "Completed", "PartiallyCompleted", ("Failed", "Expired", "Stopped")
+
+
+class _Unsubmitted(NamedTuple):
+    session: str
+    body: bytes
+    had_a_job: bool
 
 
 @dataclass
@@ -42,6 +49,14 @@ class _Draft:
     name: str
     file: IO[bytes]
     count: int = 0
+    is_successor: bool = False
+    """Whether it has rows that an earlier job left."""
+
+    def write(self, number: int, body: bytes) -> str:
+        """Add a record, and give its id."""
+        record = f"{number:011}"
+        self.file.write(b'{"recordId":"%b","modelInput":%b}\n' % (record.encode(), body))
+        return record
 
 
 class BedrockJobs:
@@ -99,8 +114,8 @@ class BedrockJobs:
 
     # Submitting.
 
-    def _unsubmitted(self, ledger: Ledger, rows: Iterable[Row], open_jobs: set[str]) -> Iterator[tuple[str, bytes]]:
-        """The session and the request of each row that needs a new job. Jobs that others wait for go in the set."""
+    def _unsubmitted(self, ledger: Ledger, rows: Iterable[Row], open_jobs: set[str]) -> Iterator[_Unsubmitted]:
+        """Each row that needs a new job. Jobs that others wait for go in the set."""
         unfit = 0
         for row in rows:
             if row.problem or not (session := ledger.awaiting_reply(row)):
@@ -112,7 +127,7 @@ class BedrockJobs:
             if not (self._job and needs_one):
                 continue
             if body := self._body(row):
-                yield session, body
+                yield _Unsubmitted(session, body, had_a_job=bool(job))
             elif (unfit := unfit + 1) == MIN_RECORDS:
                 raise UsageError(
                     f"{unfit} rows or more, such as {row.place}, cannot be sent as one plain model call, so no job can "
@@ -125,25 +140,32 @@ class BedrockJobs:
             return self._calls.body(row.content())
         return None
 
-    def _store_jobs(self, requests: Iterable[tuple[str, bytes]]) -> Iterator[str]:
+    def _store_jobs(self, requests: Iterable[_Unsubmitted]) -> Iterator[str]:
         """Split the requests within a job's limits, and give the name of each job."""
         with tempfile.TemporaryFile() as file:
             draft = _Draft(_new_name(), file)
-            for session, body in requests:
+            for session, body, had_a_job in requests:
                 if draft.count == MAX_RECORDS or file.tell() + len(body) + 100 > MAX_BYTES:
                     yield from self._store(draft)
                     draft = _Draft(_new_name(), file)
-                record = f"{draft.count:011}"
-                file.write(b'{"recordId":"%b","modelInput":%b}\n' % (record.encode(), body))
+                record = draft.write(draft.count, body)
                 draft.count += 1
+                draft.is_successor |= had_a_job
                 self._unsaved[session, _TICKET] = {"job": draft.name, "record": record}
                 self._flush_if_many()
             yield from self._store(draft)
 
     def _store(self, draft: _Draft) -> Iterator[str]:
-        """Store the draft as a job. Its rows' tickets count only once the job itself is stored."""
-        if draft.count >= MIN_RECORDS:
+        """Store the draft as a job. Its rows' tickets count only once the job itself is stored.
+
+        Rows that a job has left were promised its price, so records of a few tokens make up Bedrock's minimum.
+        """
+        if draft.count >= MIN_RECORDS or draft.is_successor:
             assert self._job
+            for number in range(draft.count, MIN_RECORDS):
+                draft.write(number, _FILLER)
+            if draft.count < MIN_RECORDS:
+                self._say(f"A job takes at least {MIN_RECORDS} records, so one-word ones fill up the next.")
             folder = f"{self._job.prefix}/{draft.name}"
             _s3.upload(draft.file, f"{folder}/input.jsonl")
             job = {"name": draft.name, "folder": folder, "role": self._job.role, "count": draft.count, "arn": None}
@@ -217,7 +239,8 @@ class BedrockJobs:
         found = _bedrock(job).get_model_invocation_job(jobIdentifier=job["arn"])
         status, name = found["status"], job["name"]
         if status not in (_COMPLETED, _OUT_OF_TIME, *_ABANDONED):
-            news = f"The job {name} is {status}: {found.get('processedRecordCount', 0):,} of {job['count']:,} rows."
+            processed = min(found.get("processedRecordCount", 0), job["count"])
+            news = f"The job {name} is {status}: {processed:,} of {job['count']:,} rows."
             if told.get(name) != news:
                 told[name] = news
                 self._say(news)
@@ -244,14 +267,15 @@ class BedrockJobs:
         for line in _output_lines(job):
             with suppress(Exception):  # Whatever is wrong with a record, its row runs on demand.
                 record = json.loads(line)
-                if "error" in record:
+                is_a_row = int(record["recordId"]) < job["count"]
+                if "error" in record and is_a_row:
                     an_error = str(record["error"]["errorMessage"])
                 turn = self._calls.turn(record["modelOutput"], TIER)
                 address = (f"job/{job['name']}", str(record["recordId"]))
                 self._unsaved[address] = {"output": record["modelOutput"]}
                 _usage.add_charge(self.charges, turn.charge)
                 self.tokens += _usage.total_tokens(turn.charge["tokens"])
-                answered += 1
+                answered += is_a_row
             self._flush_if_many()
         return answered, an_error
 
