@@ -12,6 +12,8 @@ _GROWTH = 1.06
 """A reply is rendered again when it has grown by this factor, so the work is in proportion to its length."""
 _REST = 10
 """And only after this many times as long as its last rendering took, since some texts are slow, and others wait."""
+_DRAFT_SECONDS = 0.1
+"""A draft is rendered on the event loop, so it gets no longer. The stored answer is rendered on a thread."""
 
 
 class PageEvents(OwnEvents):
@@ -53,7 +55,7 @@ class PageEvents(OwnEvents):
 
     def _draft(self) -> str:
         began = time.thread_time()
-        html, self._rendered = to_html(self._text), len(self._text)
+        html, self._rendered = to_html(self._text, _DRAFT_SECONDS), len(self._text)
         self._not_before = time.monotonic() + _REST * (time.thread_time() - began)
         space = " " if self._text[-1:].isspace() else ""  # Rendering drops it, and the next word needs it.
         return super().event({"type": "draft", "html": html, "tail": space})

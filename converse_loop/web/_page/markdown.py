@@ -1,6 +1,9 @@
 """A model's Markdown as HTML that runs nothing and loads nothing."""
 
+import math
+import time
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from markdown_it import MarkdownIt
@@ -35,8 +38,25 @@ class _Markdown(MarkdownIt):
         return url.lower().startswith(("https://", "http://", "mailto:"))
 
 
+class _TooSlow(Exception):
+    pass
+
+
+def _watch_the_time(state: Any, *rest: Any) -> bool:
+    """A rule that matches nothing, and that the parser tries first at each step."""
+    if time.thread_time() > state.env["deadline"]:
+        raise _TooSlow
+    return False
+
+
 _MARKDOWN = _Markdown("js-default", {"html": False, "breaks": True, "maxNesting": 20}, renderer_cls=_Renderer)
+_MARKDOWN.block.ruler.before("table", "time", _watch_the_time, {"alt": ["paragraph", "reference", "blockquote"]})
+_MARKDOWN.inline.ruler.before("text", "time", _watch_the_time)
 
 
-def to_html(text: str) -> str:
-    return f"<pre>{escapeHtml(text)}</pre>" if len(text) > MAX_CHARS else str(_MARKDOWN.render(text))
+def to_html(text: str, seconds: float = math.inf) -> str:
+    """A text whose parsing takes more than these `seconds` of the processor is shown as it is."""
+    if len(text) <= MAX_CHARS:
+        with suppress(_TooSlow):
+            return str(_MARKDOWN.render(text, {"deadline": time.thread_time() + seconds}))
+    return f"<pre>{escapeHtml(text)}</pre>"

@@ -1,5 +1,6 @@
 """The page's routes, with no browser."""
 
+import itertools
 import json
 import re
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from converse_loop import Approve, Defer, Loop, tool
 from converse_loop.errors import UsageError
 from converse_loop.testing import LocalBedrock, call, offline
 from converse_loop.web import Page, anonymous, make_app
-from converse_loop.web._page import events
+from converse_loop.web._page import events, markdown
 from converse_loop.web._page.markdown import MAX_CHARS, to_html
 from converse_loop.web._page.wording import title_of, worded
 from tests.sessions.support import Shop
@@ -91,6 +92,15 @@ def test_a_very_long_text_is_not_parsed():
     assert to_html("*<" * MAX_CHARS) == f"<pre>{'*&lt;' * MAX_CHARS}</pre>"
 
 
+@pytest.mark.parametrize("text", ["![" * 500, "- a\n" * 500], ids=["inline", "blocks"])
+def test_a_draft_that_takes_too_long_to_parse_is_sent_as_it_is(monkeypatch, text):
+    ticks = itertools.count()
+    monkeypatch.setattr(markdown, "time", SimpleNamespace(thread_time=lambda: next(ticks) / 1000))
+    draft = json.loads(events.PageEvents({}).event({"type": "text_delta", "text": text})[5:])
+    assert (draft["html"], next(ticks) < 110) == (f"<pre>{text}</pre>", True)
+    assert not to_html(text).startswith("<pre>")
+
+
 def test_the_work_of_rendering_a_stream_is_in_proportion_to_its_length():
     dialect = events.PageEvents({})
     sent = [json.loads(dialect.event({"type": "text_delta", "text": "A word. "})[5:]) for _ in range(2000)]
@@ -100,7 +110,7 @@ def test_the_work_of_rendering_a_stream_is_in_proportion_to_its_length():
 def test_a_text_that_was_slow_to_render_is_not_rendered_again_for_ten_times_as_long(monkeypatch):
     clock = SimpleNamespace(now=0.0)
 
-    def slowly(text):
+    def slowly(text, seconds):
         clock.now += 1
         return text
 
