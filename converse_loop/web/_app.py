@@ -133,8 +133,11 @@ class _Front:
                     named = await _application.call(self._principal, request)
                     caller = gateway.identified(named, _adapter.request_context(request))
                 data = await self._body_of(request, asked) if asked.method == "POST" else b""
-                if _may_be_ag_ui(asked) and (given := await run_in_threadpool(_ag_ui_request, asked, data)):
+                if _may_be_ag_ui(asked) and (parsed := await run_in_threadpool(_ag_ui_request, asked, data)):
+                    given, fault = parsed
                     answering = replace(answering, dialect=(events := self._ag_ui.events(given)))
+                    if fault:
+                        raise fault
                     answer = await run_in_threadpool(self._ag_ui.answer, caller, given, events)
                 elif asked.path.startswith(views.PREFIX):
                     answer, dialect = await run_in_threadpool(views.answer, service, asked, caller, data)
@@ -179,7 +182,7 @@ def _may_be_ag_ui(asked: http.HttpRequest) -> bool:
     return asked.method == "POST" and asked.path in ("/ag-ui", "/invocations")
 
 
-def _ag_ui_request(asked: http.HttpRequest, data: bytes) -> RunAgentInput | None:
+def _ag_ui_request(asked: http.HttpRequest, data: bytes) -> tuple[RunAgentInput, Exception | None] | None:
     return reading.parse(data) if asked.path == "/ag-ui" or "threadId" in parse_object(data) else None
 
 

@@ -232,8 +232,10 @@ def test_files_are_taken_only_as_bytes(start, memory):
         (request(user("x" * 9_000_000), {"role": "assistant", "content": "x"}, user("Hi")), "ann", "RUN_FINISHED"),
         (request(*[user("Hi")] * 21), "ann", 413),
         (request(resume=[{"interruptId": "c", "status": "resolved", "payload": 7}]), "ann", "RUN_ERROR"),
+        (request(user([{"type": "hologram"}])), "ann", "RUN_ERROR"),
+        (request(resume=[{"interruptId": "c", "status": "maybe"}]), "ann", "RUN_ERROR"),
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_a_request_gets_its_status_or_its_last_event(start, memory, body, who, status):
     with start(Shop(memory).loop).stream(body, who, path="/ag-ui") as stream:

@@ -58,11 +58,15 @@ def _sort(data: bytes, pieces: list[bytearray], files: deque[bytearray]) -> byte
         files.append(pieces[-1])
 
 
-def parse(data: bytes) -> RunAgentInput:
+def parse(data: bytes) -> tuple[RunAgentInput, UsageError | None]:
+    """The request, and what is wrong with it. A faulty one is only its ids, under which the client is told."""
+    body = plain(parse_object(data))  # Some of it is sent back, so it must encode.
     try:
-        return RunAgentInput.model_validate(plain(parse_object(data)))  # Some of it is sent back, so it must encode.
+        return RunAgentInput.model_validate(body), None
     except ValidationError as error:
         first = error.errors()[0]
-        raise UsageError(
-            f"This is not an AG-UI request. {'.'.join(map(str, first['loc']))}: {first['type']}."
-        ) from None
+        fault = UsageError(f"This is not an AG-UI request. {'.'.join(map(str, first['loc']))}: {first['type']}.")
+    thread, run = body.get("threadId"), body.get("runId")
+    if not (isinstance(thread, str) and isinstance(run, str)):
+        raise fault
+    return RunAgentInput(thread_id=thread, run_id=run, messages=[]), fault
