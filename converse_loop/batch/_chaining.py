@@ -7,7 +7,7 @@ from typing import Any
 from ._cells import text_of
 
 _ALWAYS_WRITTEN = frozenset({"status", "done", "stop_reason", "pending", "unknown", "session"})
-_FORMULA = re.compile(r"'*(?!-\d+([.,]\d+)?\Z)(\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n])")
+_FORMULA = re.compile(r"'*(?!-[\d.,]*\d([eE][+-]?\d+)?%?\Z)(\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n])")
 
 
 def guarded(text: str) -> str:

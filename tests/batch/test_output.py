@@ -129,9 +129,9 @@ def test_the_input_keeps_its_columns_and_names(cli, bedrock):
     cli("batch", "in.csv", "--template", "{text}", "-o", "out.csv", "--app", "tests.batch.shop:typed")
     good, bad = table("out.csv")
     answer = ["output.label", "score", "output.text", "tags", "result.text"]
-    assert list(good) == ["text", "status", "label", "balance", "column 5", *answer, "result.status", *STATUS[1:]]
+    assert list(good) == ["text", "status", "label", "balance", "", *answer, "result.status", *STATUS[1:]]
     assert [good[name] for name in ("text", "status", "label", "balance")] == ["hello", "open", "old", "-5.20"]
-    assert (bad["status"], bad["result.status"], bad["column 5"]) == ("shut", "failed", "stray")
+    assert (bad["status"], bad["result.status"], bad[""]) == ("shut", "failed", "stray")
 
 
 def test_every_row_that_is_not_done_says_why(cli, bedrock):

@@ -197,6 +197,37 @@ def test_repeated_names_and_leading_spaces_come_out_as_they_went_in(run):
     ]
 
 
+def test_blank_and_padded_headings_come_out_as_they_went_in(run):
+    Path("in.csv").write_text(", body ,n\n0,Late,1\n")
+    run("in.csv", "{body}", out="out.csv")
+    assert [row[:4] for row in cells("out.csv")] == [["", " body ", "n", "text"], ["0", "Late", "1", "Late"]]
+
+
+def test_a_negative_number_is_no_formula_however_it_is_written(run):
+    numbers = ["-1.5e-3", "-.5", "-1,234.50", "-5%"]
+    Path("in.csv").write_text("body,n\n" + "".join(f'Late,"{each}"\n' for each in [*numbers, "-1+E1", "-E1"]))
+    run("in.csv", "{body}", "--skip-rows", "none", out="out.csv")
+    assert [row[1] for row in cells("out.csv")[1:]] == [*numbers, "'-1+E1", "'-E1"]
+
+
+LIBREOFFICE = Path(__file__).with_name("libreoffice")  # These workbooks were saved by LibreOffice 7.4.
+VALUES = ["two  spaces", "line\nbreak", "tab\there", "0.15", "2026-05-01", "3", "ab", "007", "1234567890123", "é😀<&>"]
+
+
+@pytest.mark.parametrize("kind", ["ods", "xls", "xlsx"])
+@pytest.mark.parametrize(
+    ("name", "template", "skipped", "prompts"),
+    [
+        ("merged", "{Region} {Sales 2026} {Comment}", (), ["North 1 Good", "North 3 Bad"]),
+        ("values", "{v}", ("--skip-rows", "7-8,14-"), VALUES),
+    ],
+)
+def test_a_workbook_that_libreoffice_saved_is_read(run, kind, name, template, skipped, prompts):
+    run(str(LIBREOFFICE / f"{name}.{kind}"), template, *skipped, out="out.csv")
+    heading, *rows = cells("out.csv")
+    assert [row[heading.index("text")] for row in rows] == prompts
+
+
 @pytest.mark.parametrize("trial", [(), ("--sample", 2)])
 def test_parquets_columns_come_out_as_they_went_in(run, trial):
     table = pyarrow.table(

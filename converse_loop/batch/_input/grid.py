@@ -51,6 +51,9 @@ def records(
     """Rows that the file itself marks as no data are skipped, with a note. Where that is unclear, this raises."""
     names = [name or f"column {number}" for number, name in enumerate(header.names, 1)]
     keys = findings.distinct_keys(names)
+    for key, name, cell in zip(keys, header.names, header.cells, strict=True):
+        if (heading := cell if isinstance(cell, str) and cell.strip() == name else name) != key:
+            findings.headings[key] = heading
     unnamed = [name for name, given in zip(names, header.names, strict=True) if not given]
     rows = _below(header, lines, lookup)
     for line, texts, _ in rows if lookup.skip_rows is not None else _Sieve(header, lookup, findings).data(rows):

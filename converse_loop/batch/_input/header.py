@@ -18,6 +18,8 @@ class Header(NamedTuple):
     names: list[str]
     above: list[Cells]
     """The rows before it that are not empty."""
+    cells: Cells
+    """The names as the file has them, with any spaces around them."""
 
     @property
     def rank(self) -> tuple[bool, int, int]:
@@ -37,7 +39,7 @@ def find_header(head: Iterable[tuple[int, Cells | None]], lookup: Lookup) -> Hea
         is_under_a_header = found and width(names) <= width(found[0].names)
         may_be_it = lookup.header_row in (None, line) and not is_under_a_header
         if may_be_it and any(names) and set(map(folded, names)).issuperset(lookup.wanted):
-            found.append(Header(line, names, above[:]))
+            found.append(Header(line, names, above[:], cells or ()))
         if any(names):
             above.append(names)
     return max(found, key=lambda header: header.rank, default=None)

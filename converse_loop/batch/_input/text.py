@@ -200,8 +200,11 @@ def _table(head: list[tuple[int, str]], lines: Lines, lookup: Lookup, findings: 
 def _find_header(head: list[tuple[int, str]], lookup: Lookup) -> tuple[Header, str] | None:
     """The header, and the delimiter that gives it."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARS))
-    headers = ((find_header((line[:2] for line in _split(iter(head), each)), lookup), each) for each in _DELIMITERS)
-    found = [(header, delimiter) for header, delimiter in headers if header]
+    found = []
+    for delimiter in _DELIMITERS:
+        rows = ((line.number, line.as_written or line.cells) for line in _split(iter(head), delimiter))
+        if header := find_header(rows, lookup):
+            found.append((header, delimiter))
     return max(found, key=lambda pair: pair[0].rank, default=None)
 
 
