@@ -142,7 +142,7 @@ class LeaseLost(SessionError):
 
 
 class Unfinished(ConverseLoopError):
-    """A direct Lambda event reached its deadline. Sending it again goes on from where it stopped."""
+    """A Lambda event reached its deadline, or a record got no answer. Sending it again goes on from there."""
 
     def __init__(self, message: str, session: str | None = None) -> None:
         super().__init__(message)

@@ -127,9 +127,11 @@ def _answering(state: State, request: RunRequest) -> State:
 
 
 def repeat(state: State, request: RunRequest, earlier: State) -> Opening:
-    """A repeat only ever finishes its run. It begins none, and lifts no limit."""
+    """A repeat finishes its run, or asks again if that is the latest and got no answer. It lifts no limit."""
     assert request.key
     check_same_prompt(request, earlier.run.requests[request.key])
+    if earlier is state and state.run.outcome == "no_answer":
+        return _resume(state, request)
     return Opening(earlier, goes_on=False) if earlier.run.finished else Opening(state)
 
 

@@ -138,6 +138,8 @@ class RecordBatch:
 
     def _finish(self, run: AllowedRun) -> dict[str, Any]:
         reply = _direct.finished(_direct.reply_to(run, self.deadline))
+        if reply["stop_reason"] == "no_answer":
+            raise Unfinished("The model gave no answer. Another delivery asks it again.", run.session)
         # Nobody reads this reply, and another delivery would change nothing.
         if not reply["done"] and reply["stop_reason"] not in ("queued", "waiting"):
             log.warning("The session %r was stopped by %s", run.session, reply["stop_reason"])

@@ -13,7 +13,7 @@ from converse_loop._messages.json import digest
 from converse_loop.aws_lambda import HandlerError, make_handler
 from converse_loop.errors import OutcomeUnknown, Unfinished, UsageError
 from converse_loop.sessions import SQLiteSessions
-from converse_loop.testing import LocalBedrock, call, error
+from converse_loop.testing import LocalBedrock, call, error, reply
 from tests.sessions.support import Shop, Watched, texts
 
 from .support import Context
@@ -353,6 +353,17 @@ def test_records_for_a_session_that_waits_are_queued_and_each_reaches_the_approv
         handler({"session": "s", "approvals": {info.pending[0].id: True}}, Context())
     assert (texts(store.messages("s")), len(shop.refunds)) == (["Refund A", "Refund B", "Refund C"], 3)
     assert list(store.list(pending=True)) == []
+
+
+def test_a_record_that_gets_no_answer_comes_again_and_repeats_no_side_effect(store):
+    shop, event = Shop(store), records(sqs({"prompt": "Refund it", "session": "s"}, "m"))
+    refund = call("refund", order="A1")
+    shop.bedrock.script(refund, reply(), reply(), refund, "Refunded.")
+    handler = make_handler(shop.loop)
+    assert [failures(handler(event, Context())) for _ in range(3)] == [["m"], [], []]
+    assert (shop.loop.read("s").text, len(shop.refunds), len(shop.bedrock.requests)) == ("Refunded.", 1, 5)
+    shop.run("Thanks", session="s")
+    assert failures(handler(event, Context())) == []
 
 
 def filing_loop(store, seen, meanwhile=lambda: None, approval=False, **options):
