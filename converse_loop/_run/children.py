@@ -69,7 +69,9 @@ class Children:
             yield from self._calls.mark_started([child.call for child in self._at_work])
             try:
                 work = [relay(self._work(child), partial(self._listen, child)) for child in self._at_work]
-                yield from together(work, self._setup.max_parallel_calls, self._scheduler)
+                # A batch's gate blocks the one thread that the children share, so a second would wait for ever.
+                width = 1 if self._around.gate else self._setup.max_parallel_calls
+                yield from together(work, width, self._scheduler)
             except GeneratorExit:
                 raise
             except BaseException:

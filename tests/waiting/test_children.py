@@ -5,6 +5,7 @@ import threading
 import pytest
 
 from converse_loop import Defer, Loop, tool
+from converse_loop.batch import run_batch
 from converse_loop.errors import TokenBudgetExceeded
 from converse_loop.events import ToolCall, TurnEnd
 from converse_loop.testing import LocalBedrock, call, error, reply
@@ -102,3 +103,8 @@ def test_citations_outlast_a_pause_and_a_hook_but_for_their_quotes(memory):
     loop = Loop(tools=[child, tool(raising(Defer()), name="later")], client=model.client(), sessions=memory)
     (job,) = loop.run("Go", session="s").waiting
     assert loop.run(session="s", results={job.id: "Done."}).citations == [source]
+
+
+def test_in_a_batch_they_take_turns_at_the_quota():
+    (outcome,) = run_batch(desk(looks_once), ["Go"], concurrency=1)
+    assert outcome.result.text == "Report."
