@@ -40,5 +40,5 @@ def test_a_task_token_is_answered_once_the_run_has_ended(recipes, local_bedrock,
 def test_a_durable_step_that_runs_again_repeats_nothing(recipes):
     event = json.dumps({"id": "order-1", "prompt": 'Remember the fact "once"'})
     with DurableFunctionTestRunner(handler=recipes["handler"]) as runner:
-        replies = [json.loads(runner.run(input=event, timeout=120).result) for _ in range(2)]
+        replies = [json.loads(runner.run(input=event, execution_timeout=120).result) for _ in range(2)]
     assert (replies[0]["done"], replies[0] == replies[1], recipes["notes"][None]) == (True, True, ["once"])
