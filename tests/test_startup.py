@@ -27,6 +27,12 @@ def test_a_handler_loads_its_client_and_no_web_framework():
     assert loaded_by(code) == {"botocore"}
 
 
+def test_a_handler_loads_the_checker_of_its_calls_before_its_first_event():
+    code = "from converse_loop import *; import converse_loop.aws_lambda as a"
+    code += "; a.make_handler(Loop(tools=[get_current_datetime]))"
+    assert "pydantic_core" in loaded_by(code)
+
+
 def test_a_conversation_loads_only_what_it_uses(local_bedrock):
     local_bedrock.script("Hi.")
     code = "from converse_loop import *; assert Loop(tools=[get_current_datetime]).run('Hi').done"

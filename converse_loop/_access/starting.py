@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from typing import Any
 
 from .._bedrock import target
@@ -31,8 +32,10 @@ def require_prices(loop: Loop[Any], *, has_budget: bool) -> None:
 
 
 def connect(loop: Loop[Any]) -> None:
-    """Make the loop's clients ahead of its first run. This blocks."""
+    """Make the loop's clients, and load what checks its calls, ahead of its first run. This blocks."""
     target.connect(setup_of(loop).routes)
+    if setup_of(loop).toolbox.tools:
+        import_module("pydantic_core")
 
 
 @contextmanager

@@ -116,6 +116,7 @@ def _collector_paused_once() -> Iterator[None]:
     finally:
         if pauses:
             gc.enable()
+            gc.collect(1)  # One pass ages them all. Left alone, the collector takes two, one of them in the first run.
 
 
 def _fresh_keys(session: Any) -> dict[str, Any]:
