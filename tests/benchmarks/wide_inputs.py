@@ -67,8 +67,8 @@ def make_input(kind, size):
             return Input(job._replace(calls=size))
         case "hooks":
             return Input(job._replace(calls=size), options={"before_tool": policy, "after_tool": redact})
-        case "children":
-            child = make_loop().as_tool("delegate", "Have an order looked up.")
+        case "children":  # Every child makes the same call.
+            child = make_loop([tool(lookup, repeatable=True)]).as_tool("delegate", "Have an order looked up.")
             return Input(job._replace(tool="delegate", calls=size), tools=(child,))
         case "recall":
             job = Job(turns=3, tool="export", recalls=1)
