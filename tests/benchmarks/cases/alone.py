@@ -36,8 +36,11 @@ INTERFACES = {
     "run_command": "converse-loop run",
     "batch_command": "converse-loop batch",
 }
-# A row is only a prompt, and `chat` has no hooks and leaves nothing out.
-IMPOSSIBLE = {("batch_command", "history"), ("batch_command", "image"), ("chat", "hooks"), ("chat", "recall")}
+# A row is only a prompt, `chat` has no hooks, and the course's functions offer no `recall`.
+IMPOSSIBLE = {
+    *(("batch_command", "history"), ("batch_command", "image")),
+    *(("chat", "hooks"), ("chat", "recall"), ("run_conversation", "recall")),
+}
 
 
 def only_ours(case):
