@@ -63,7 +63,7 @@ class _PrefixUse:
 
 
 @lru_cache(1024)
-def _demand_for(prefix_hash: int) -> _PrefixUse:
+def _use_of(prefix_hash: int) -> _PrefixUse:
     return _PrefixUse()
 
 
@@ -129,7 +129,7 @@ class CachePoints:
     def _wanted(self, prompt: _MarkedRequest, *, writes: bool, in_session: bool) -> list[_Position]:
         """Where our points should go, the most valuable first. Without `writes`, this conversation is too slow."""
         shared = self._shared_points(prompt)
-        in_demand = [position for position, demand in shared if demand.renew()]
+        in_demand = [position for position, use in shared if use.renew()]
         if not writes:
             return in_demand
         # There may not be room for all, and the longest prefix that others have sent is the likeliest to be read.
@@ -150,7 +150,7 @@ class CachePoints:
             # An estimate may be half of the model's own count.
             is_long = 2 * (tool_tokens + estimated_tokens(system[:count])) >= self._family.cache_minimum
             if end and (is_long or count == len(system)):
-                points.append((end, _demand_for(hash((tools_hash, *(block.get("text") for block in system[:count]))))))
+                points.append((end, _use_of(hash((tools_hash, *(block.get("text") for block in system[:count]))))))
         return points
 
     def _with_lifetimes(self, points: dict[_Position, str | None], ttl: str) -> list[tuple[_Position, Part]]:
