@@ -199,3 +199,15 @@ def test_each_run_of_a_loop_sends_its_own_request(local_bedrock, sent):
             drive(interface, loop, f"Prompt {number}")
     assert len(set(from_ours)) == 8
     assert from_ours == from_plain
+
+
+def test_a_hook_that_changes_one_encoded_request_leaves_the_runs_later_ones_alone(local_bedrock, sent):
+    def label_the_first(params, **_):
+        if not from_ours:
+            params["headers"]["Content-Type"] = "application/json; first"
+
+    _, from_ours, _ = sent
+    bedrock_client().meta.events.register("before-call", label_the_first)
+    local_bedrock.script(call("look"), "Done.")
+    Loop(tools=[look]).run("Go")
+    assert [content_type for _, _, content_type in from_ours] == [b"application/json; first", b"application/json"]

@@ -16,7 +16,7 @@ _CACHE_POINTS = ({"cachePoint": {"type": "default"}}, {"cachePoint": {"type": "d
 
 
 class Encoder:
-    """One run's latest request: the copies that botocore was given, and the JSON of its messages.
+    """One run's latest request: the copies that botocore was given, and what they were encoded as.
 
     A request's head is all of it but its messages.
     """
@@ -26,14 +26,15 @@ class Encoder:
         self._messages: list[Message] = []
         self._head_copy: dict[str, Any] = {}
         self._copies: list[Message] = []
+        self._encoded_head: dict[str, dict[str, Any]] = {}  # By operation, since a stream has another URL.
         self._json: list[bytes] = []
 
     def arguments(self, request: dict[str, Any]) -> dict[str, Any]:
         """A copy of `request` for botocore. It shares nothing with the history, the loop or another run."""
-        self._head, messages = without(request, "messages"), request.get("messages", [])
-        if self._head_copy != self._head:
-            self._head_copy = _copy(self._head)
+        head, messages = without(request, "messages"), request.get("messages", [])
         # Comparing with the copies finds both what is new in this request and what a hook did to the last one.
+        if not head == self._head == self._head_copy:
+            self._head, self._head_copy, self._encoded_head = head, _copy(head), {}
         same = _same_start(self._copies, messages)
         self._copies[same:] = map(_copy, messages[same:])
         del self._json[_same_start(self._messages, messages) :]
@@ -44,7 +45,9 @@ class Encoder:
         """What `serializer.serialize_to_request` would return for `params`, which hooks may have changed."""
         if params != {**self._head, "messages": self._messages}:
             return serializer.serialize_to_request(params, operation)
-        serialized = _serialize_head(serializer, self._head, operation)
+        if operation.name not in self._encoded_head:
+            self._encoded_head[operation.name] = _serialize_head(serializer, self._head, operation)
+        serialized: dict[str, Any] = _copy(self._encoded_head[operation.name])
         for message in self._messages[len(self._json) :]:
             self._json.append(_encode(serializer, "messages", [message], operation)[1:-1])
         serialized["body"] = _with_member(serialized["body"], b'"messages": [', b", ".join(self._json), b"]")
