@@ -91,8 +91,8 @@ def tell_of_waits(client: Any, tell: Callable[[Any], None]) -> None:
         pools.update({scheme: telling(pool) for scheme, pool in pools.items()})
 
 
-def watched(client: Any, watch: Callable[[str, Mapping[str, Any]], None]) -> Any:
-    """A twin of a client that also gives `watch` the events of each HTTP exchange. The client stays as it is.
+def with_hooks(client: Any, hooks: Mapping[str, Callable[..., None]]) -> Any:
+    """A twin of a client that has these hooks too, by the event of an HTTP exchange. The client stays as it is.
 
     With it, an error can give the status and the body of a response that was no reply, which botocore drops.
     """
@@ -102,17 +102,18 @@ def watched(client: Any, watch: Callable[[str, Mapping[str, Any]], None]) -> Any
         return client
     twin, endpoint = object.__new__(type(client)), copy.copy(client._endpoint)
     vars(twin).update(vars(client), _endpoint=endpoint)
-    endpoint._event_emitter = _WatchedEvents(endpoint._event_emitter, watch)
+    endpoint._event_emitter = _HookedEvents(endpoint._event_emitter, hooks)
     return twin
 
 
-class _WatchedEvents:
-    def __init__(self, events: Any, watch: Callable[[str, Mapping[str, Any]], None]) -> None:
-        self._events, self._watch = events, watch
+class _HookedEvents:
+    def __init__(self, events: Any, hooks: Mapping[str, Callable[..., None]]) -> None:
+        self._events, self._hooks = events, hooks
 
     def emit(self, event_name: str, **arguments: Any) -> Any:
         responses = self._events.emit(event_name, **arguments)
-        self._watch(event_name.partition(".")[0], arguments)
+        if hook := self._hooks.get(event_name.partition(".")[0]):
+            hook(**arguments)
         return responses
 
     def __getattr__(self, name: str) -> Any:

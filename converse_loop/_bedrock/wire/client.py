@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import lru_cache
@@ -41,12 +41,6 @@ class RoundTrip:
         self.is_parsed = False
         self._lock, self._is_abandoned = threading.Lock(), False
         self._socket: Any = None
-
-    def note(self, event: str, arguments: Mapping[str, Any]) -> None:
-        if event == "before-parse":
-            self.response, self.is_parsed = arguments["response_dict"], False
-        elif event == "response-received":
-            self.is_parsed = True
 
     def quoted(self) -> str:
         return quote(self.response["body"]) if self.response else ""
@@ -93,7 +87,7 @@ class Connection:
         self.memory.last_used = now
         token = _sending.set((self._encoder, trip))
         try:
-            response = self._converse(request, trip, stream=stream)
+            response = self._converse(request, stream=stream)
         except Exception as error:
             if trip.response and not trip.is_parsed:
                 raise _garbled(trip.response, "ConverseStream" if stream else "Converse") from error
@@ -106,11 +100,11 @@ class Connection:
             raise BadReply(f"Bedrock's answer held no complete reply. {trip.quoted()}".strip())
         return response
 
-    def _converse(self, request: dict[str, Any], trip: RoundTrip, *, stream: bool) -> Any:
+    def _converse(self, request: dict[str, Any], *, stream: bool) -> Any:
         def through(client: Any) -> Any:
             self.client = client  # The run goes on with one that has fresh credentials.
-            twin = private.watched(client, trip.note)
-            return (twin.converse_stream if stream else twin.converse)(**self._encoder.arguments(request))
+            hooked = client if self.is_ours else private.with_hooks(client, _HOOKS)
+            return (hooked.converse_stream if stream else hooked.converse)(**self._encoder.arguments(request))
 
         return self._shared.use(self.client, through) if self.is_ours else through(self.client)
 
@@ -144,6 +138,8 @@ def _shared(region: str | None) -> SharedClient:
 def _prepare(client: Any) -> None:
     private.wrap_serializer(client, _Serializer)
     private.tell_of_waits(client, _note_wait)
+    for event, hook in _HOOKS.items():
+        client.meta.events.register_last(event, hook)
 
 
 class _Serializer:
@@ -159,6 +155,19 @@ class _Serializer:
 def _note_wait(socket: Any) -> None:
     if sending := _sending.get():
         sending[1].wait_on(socket)
+
+
+def _note_response(response_dict: dict[str, Any], **_: Any) -> None:
+    if sending := _sending.get():
+        sending[1].response, sending[1].is_parsed = response_dict, False
+
+
+def _note_parsed(**_: Any) -> None:
+    if sending := _sending.get():
+        sending[1].is_parsed = True
+
+
+_HOOKS: dict[str, Callable[..., None]] = {"before-parse": _note_response, "response-received": _note_parsed}
 
 
 def _garbled(response: dict[str, Any], operation: str) -> Exception:
