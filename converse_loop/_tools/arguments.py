@@ -100,14 +100,20 @@ def _map_items(value: Any, branches: list[Schema], change: Callable[[Any, Schema
 
     def changed(item: Any, schemas: list[Any]) -> Any:
         known = [schema for schema in schemas if isinstance(schema, dict)]
-        return change(item, {"anyOf": known}) if known else item
+        return change(item, known[0] if len(known) == 1 else {"anyOf": known}) if known else item
 
     if isinstance(value, dict):
-        fitting = [branch for branch in branches if _could_be(branch, value)] or branches
+        fitting = _fitting(branches, value)
         return {key: changed(item, [_property(branch, key) for branch in fitting]) for key, item in value.items()}
     if isinstance(value, list):
         return [changed(item, [_item(branch, index) for branch in branches]) for index, item in enumerate(value)]
     return value
+
+
+def _fitting(branches: list[Schema], value: dict[str, Any]) -> list[Schema]:
+    if len(branches) == 1:
+        return branches
+    return [branch for branch in branches if _could_be(branch, value)] or branches
 
 
 def _could_be(schema: Schema, value: dict[str, Any]) -> bool:

@@ -194,7 +194,7 @@ class Tool:
     def _respelt(self, arguments: Arguments, wanted: dict[str, Any]) -> Arguments:
         """Take each coerced argument, unless a schema dict or a validator accepts only the spelling that was sent."""
         # Compared as text, because True == 1.
-        changed = [name for name, value in wanted.items() if json.dumps(value) != json.dumps(arguments.json[name])]
+        changed = [name for name, value in wanted.items() if repr(value) != repr(arguments.json[name])]
         if changed:
             with suppress(Exception):
                 return self._checked(wanted)

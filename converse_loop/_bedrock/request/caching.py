@@ -143,13 +143,12 @@ class CachePoints:
         if self._tools is None:
             names = tuple(tool.get("toolSpec", {}).get("name") for tool in prompt.tools)
             self._tools = hash(names), estimated_tokens(prompt.tools)
-        (tools_hash, tool_tokens), system = self._tools, prompt.system
+        (tools_hash, tool_tokens), system, minimum = self._tools, prompt.system, self._family.cache_minimum
         points = []
         for count in dict.fromkeys([len(system), min(len(system), 1), 0, max(len(system) - 1, 0)]):
             end = self._end_of(system[:count], _SYSTEM) if count else self._end_of(prompt.tools, _TOOLS)
             # An estimate may be half of the model's own count.
-            is_long = 2 * (tool_tokens + estimated_tokens(system[:count])) >= self._family.cache_minimum
-            if end and (is_long or count == len(system)):
+            if end and (count == len(system) or 2 * (tool_tokens + estimated_tokens(system[:count])) >= minimum):
                 points.append((end, _use_of(hash((tools_hash, *(block.get("text") for block in system[:count]))))))
         return points
 
