@@ -104,7 +104,7 @@ def concurrent_runs(contender, runs):
 
 def batch(contender, rows, concurrency, **options):
     subject, job = load(contender, connections=concurrency), Job(delay_ms=200)
-    repeat(subject.run, Job())
+    repeat(lambda prompt: subject.batch([{"id": "0", "prompt": prompt}], 1)[0], Job())  # Imports are not timed.
     with timed(job, rows) as figures:
         texts = subject.batch(batch_items(job, rows), concurrency, **options)
     if len(texts) != rows:

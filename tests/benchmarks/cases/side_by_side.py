@@ -76,7 +76,7 @@ def batch(options):
             return trial("trials.batch", contender="ours", journal=str(Path(folder, "journal")), **size)
 
     with serving("timing"):
-        results = sample(options, measure, 2, extra=["journal"])
+        results = sample(options, measure, 5, extra=["journal"])
     yield compare("Batch rows a second (more is better)", results, "rows_per_s", best=max, charted=True)
     if "journal" in results:
         yield compare("The same, with a journal", {"ours": results["journal"]}, "rows_per_s")
