@@ -1,7 +1,7 @@
 """All that the ways in know of a loop's insides: how to start a run, what a session holds, and a loop's traits."""
 
 from .._bedrock.recovery.failures import advise, fault_of
-from .._core.opening import OwnContext
+from .._core.request import OwnContext
 from .._loop import complete, start
 from .._run.history import StoredCall, StoredHistory
 from .._run.model import Demand, ModelTurn

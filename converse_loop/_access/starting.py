@@ -11,7 +11,7 @@ from .._messages.media import Content, to_messages
 from .._options import RunOptions
 from .._run.arguments import RunArguments
 from .._run.rows import FirstCalls
-from .._tools import results
+from .._tools import failures
 
 
 def check_arguments(input: Content | None, options: RunOptions) -> None:
@@ -41,11 +41,11 @@ def connect(loop: Loop[Any]) -> None:
 @contextmanager
 def private_logs() -> Iterator[None]:
     """Keep what callers wrote out of the log, for the runs that begin within."""
-    token = results.private_logs.set(True)
+    token = failures.private_logs.set(True)
     try:
         yield
     finally:
-        results.private_logs.reset(token)
+        failures.private_logs.reset(token)
 
 
 def first_calls(loop: Loop[Any]) -> FirstCalls:

@@ -7,10 +7,13 @@ from .._messages.parts import Part, parts_of, reply_end, stopped_by
 from ..errors import StaleApproval, UsageError
 from . import deciding, history
 from .calls import OpenReply
-from .opening import RunRequest, begin_deciding, not_waiting, regenerate
 from .progress import Prepared, add_prepared, leave_reply
+from .regenerating import regenerate
+from .request import RunRequest
 from .rules import Asks, Rules
+from .runs import begin_deciding
 from .state import RunState, State, with_calls, with_run, with_use_tool
+from .verdicts import not_waiting
 
 
 def adopt(state: State, request: RunRequest, rules: Rules, *, may_be_empty: bool = False) -> State:

@@ -3,9 +3,9 @@
 from .._messages.parts import FINISHED, Message
 from . import deciding, progress, repeats
 from .calls import Call, Child, Ending, Stage
-from .opening import begin_deciding, redeployed
 from .report import answer_text, ended_calls
 from .rules import Rules
+from .runs import begin_deciding, redeployed
 from .state import State, with_calls, with_citations, with_run
 
 UNANSWERED = "It stopped before it had an answer ({reason})."

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from .._core import opening
 from .._core.approvals import Approvals, Approve, Deny
 from .._core.calls import Decision
+from .._core.request import OwnContext, RunRequest, check_prompt
 from .._messages.json import digest, plain
 from .._messages.media import Content, to_messages
 from .._messages.outcomes import as_prompt
@@ -39,7 +39,7 @@ class RunArguments:
     by_user: bool = False
     approver: Approver | None = None
     labels: Sequence[Mapping[str, Any]] = ()
-    own_context: opening.OwnContext | None = None
+    own_context: OwnContext | None = None
 
     def __post_init__(self) -> None:
         for name, value in (("session", self.session), ("request_id", self.request_id)):
@@ -81,7 +81,7 @@ class RunArguments:
             key: given.context for key, given in approvals if isinstance(given, Approve) and given.context is not None
         }
 
-    def for_core(self) -> opening.RunRequest:
+    def for_core(self) -> RunRequest:
         """This may read files."""
         prompt = to_messages(self.input)
         if len(prompt) == 1:  # Only a history can hold messages of ours.
@@ -91,7 +91,7 @@ class RunArguments:
         if self.session and prompt and decisions:
             raise UsageError("Send a prompt or approvals, not both: a new prompt denies whatever is pending.")
         if self.session:
-            opening.check_prompt(prompt)
+            check_prompt(prompt)
         elif self.results:
             raise UsageError("results= needs the session of the run that deferred the call.")
         key = None
@@ -99,7 +99,7 @@ class RunArguments:
             said = {call_id: _as_said(decision) for call_id, decision in decisions.items()}
             key = digest(self.request_id, "regenerate" if self.regenerate else said or None)
         metadata = None if self.metadata is None else plain(self.metadata)
-        return opening.RunRequest(
+        return RunRequest(
             prompt,
             decisions,
             regenerate=int(self.regenerate or 0),

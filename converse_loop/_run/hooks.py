@@ -12,7 +12,8 @@ from .._messages.outcomes import NOT_RUN, Outcome, sealed
 from .._messages.parts import Part, log, shorten
 from .._tools.context import ToolContext
 from .._tools.declare import Arguments, Tool, tool
-from .._tools.results import Passed, failure_content, log_failure, redacted, redacted_json
+from .._tools.failures import failure_content, log_failure
+from .._tools.redaction import Passed, redacted, redacted_json
 from ..errors import BadCall, ToolError, UsageError
 from ..events import ToolCall
 from .keeper import Keeper

@@ -7,8 +7,8 @@ way the two meet, one of them sees the note.
 import time
 from contextlib import suppress
 
-from .._core import opening
-from .._core.opening import RunRequest
+from .._core import opening, runs, verdicts
+from .._core.request import RunRequest
 from .._core.state import State
 from .._messages.parts import is_prompt, log
 from ..errors import SessionBusy, UsageError
@@ -33,7 +33,7 @@ class Mail:
         keeper, notes, self._has_held = self._keeper, self._notes.read(), True
         earlier = [note for note in notes if note.request is None and note.at <= now]
         sent_at = _latest_stop(earlier, keeper.state)
-        if sent_at and keeper.state.messages and (state := opening.stop(keeper.state, sent_at)):
+        if sent_at and keeper.state.messages and (state := runs.stop(keeper.state, sent_at)):
             keeper.state = state
             keeper.save_now()
         self._notes.discard(earlier)
@@ -75,7 +75,7 @@ class Mail:
     def _take_result(self, request: RunRequest) -> None:
         if self._is_new(request, self._keeper.state):
             self._keeper.records.keep_verdicts(request.verdicts, request.verdicts_key)
-            self._keeper.state = opening.join(self._keeper.state, request, request.verdicts_key)
+            self._keeper.state = verdicts.join(self._keeper.state, request, request.verdicts_key)
 
     def next_request(self) -> RunRequest | None:
         """After letting go of a session whose run has finished: what has come meanwhile, and should begin a run now.
@@ -101,7 +101,7 @@ class Mail:
         past = self._keeper.records.past(state, request)
         try:
             return (
-                bool(opening.new_verdicts(state, request, past).results) if request.results else not past.same_request
+                bool(verdicts.new_verdicts(state, request, past).results) if request.results else not past.same_request
             )
         except UsageError as error:
             log.error("A result that came while its session was busy is dropped. %s", error)
@@ -145,7 +145,7 @@ def _stop_at_rest(keeper: Keeper) -> bool:
     records, now = keeper.records, time.time()
     try:
         stored = records.take(None)
-        if stopped := stored and opening.stop(recovered(stored, records), now):
+        if stopped := stored and runs.stop(recovered(stored, records), now):
             keeper.state = stopped
             keeper.save_now(release=True)
         return bool(stopped)

@@ -3,13 +3,15 @@
 from collections.abc import Mapping
 from typing import Any
 
-from .._core import bare, deciding, opening
+from .._core import bare, deciding, opening, verdicts
 from .._core.calls import Call, Ending
-from .._core.opening import GivenResult, RunRequest
+from .._core.request import GivenResult, Opening, RunRequest, check_same_prompt, result_name
 from .._core.state import RunState, State
 from .._messages.json import digest
 from .._messages.parts import parts_of
-from .._tools.results import content_of, failure_content, redacted, substance_of
+from .._tools.failures import failure_content
+from .._tools.redaction import redacted
+from .._tools.results import content_of, substance_of
 from ..errors import OutcomeUnknown, SessionBusy, StaleApproval, UsageError
 from ..sessions._notes import Note, with_key
 from .calls import note_of_edit
@@ -106,21 +108,21 @@ class Opener:
         unseen = {
             call_id: given
             for call_id, given in request.results.items()
-            if call_id not in known and state.has_made(call_id) and opening.result_name(call_id) not in past.verdicts
+            if call_id not in known and state.has_made(call_id) and result_name(call_id) not in past.verdicts
         }
         if unseen and (request.by_user or self._setup.redacts):
             raise SessionBusy("The call is not stored yet, so its result cannot be checked. Send it again shortly.")
         seen = {call_id: given for call_id, given in request.results.items() if call_id not in unseen}
-        new = opening.new_verdicts(state, request._replace(results=seen), past).results
+        new = verdicts.new_verdicts(state, request._replace(results=seen), past).results
         if not (new or unseen):
-            return self._repeated(opening.repeat_verdicts(state, past.same_verdicts))
+            return self._repeated(verdicts.repeat_verdicts(state, past.same_verdicts))
         for call_id, given in {**new, **unseen}.items():
             standing = records.notes.post(Note(request.now, RunRequest(results={call_id: given}))).request
             if standing and standing.results[call_id].fingerprint != given.fingerprint:
-                raise opening.has_result(call_id)
+                raise verdicts.has_result(call_id)
         return True
 
-    def _repeated(self, opened: opening.Opening) -> bool:
+    def _repeated(self, opened: Opening) -> bool:
         if opened.goes_on:  # The request's run may have been killed, so the sender must not take it for delivered.
             raise SessionBusy("This very request is being run. Try again when that run has ended.")
         self._keeper.state = opened.state
@@ -128,7 +130,7 @@ class Opener:
 
     def _post_prompt(self, request: RunRequest, *, is_behind_decision: bool) -> None:
         if standing := self._records.notes.post(Note(request.now, request, is_behind_decision)).request:
-            opening.check_same_prompt(request, standing.fingerprint)
+            check_same_prompt(request, standing.fingerprint)
 
     def _queued(self) -> bool:
         state = self._keeper.state

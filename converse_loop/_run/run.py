@@ -9,9 +9,9 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from .._aws.clients import code_of
-from .._core import bare, opening, transitions
-from .._core.opening import RunRequest
+from .._core import bare, runs, transitions
 from .._core.report import as_running, result_of
+from .._core.request import RunRequest
 from .._core.state import State
 from .._messages.media import to_messages
 from .._messages.parts import log
@@ -189,7 +189,7 @@ class Run:
         except OutOfTime:
             keeper.state = transitions.interrupt(keeper.state, "deadline", resumable=is_stored)
         except Stopped as stop:
-            keeper.state = opening.stop(keeper.state, stop.sent_at) or keeper.state
+            keeper.state = runs.stop(keeper.state, stop.sent_at) or keeper.state
         yield from scheduler.finish(partial(self._close, runner.answers, is_callers), blocks=is_stored)
         yield from keeper.report()
 

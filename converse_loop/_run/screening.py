@@ -7,7 +7,7 @@ from .._messages.json import compact, parsed, valid_text
 from .._messages.parts import Message, Part, Reply, citations_in, part_text, parts_of, reply_end, text_of
 from .._options import TextHook
 from .._tools.output import ANSWER_TOOL
-from .._tools.results import Passed, redacted
+from .._tools.redaction import Passed, redacted
 from ..errors import UsageError
 from .setup import Setup, Surroundings
 

@@ -13,7 +13,8 @@ from .._messages.json import plain
 from .._messages.outcomes import Outcome
 from .._messages.parts import Part, log
 from .._tools.declare import Tool
-from .._tools.results import failure_content, redacted_json
+from .._tools.failures import failure_content
+from .._tools.redaction import redacted_json
 from ..errors import Defer, NotRun, OutcomeUnknown
 from ..events import ToolProgress
 from .hooks import Hooks

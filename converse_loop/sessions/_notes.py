@@ -3,7 +3,7 @@
 import os
 from typing import NamedTuple
 
-from .._core.opening import GivenResult, OwnContext, RunRequest
+from .._core.request import GivenResult, OwnContext, RunRequest
 from ._fields import VERSION, Json, read_ending, write_ending
 from ._format import encode, read_head
 from ._inbox import Inbox

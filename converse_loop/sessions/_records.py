@@ -4,7 +4,7 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from .._core.opening import Opening, Past, RunRequest
+from .._core.request import Opening, Past, RunRequest
 from .._core.state import UNREAD, State
 from .._messages.parts import Message
 from . import _fields, _format, _migration

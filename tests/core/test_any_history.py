@@ -14,6 +14,7 @@ from converse_loop._core import memory, opening, progress, transitions
 from converse_loop._core.calls import Answer, Decision, Ending
 from converse_loop._core.progress import Prepared
 from converse_loop._core.report import result_of
+from converse_loop._core.request import RunRequest
 from converse_loop._core.rules import Asks, Limits, Rules, Traits
 from converse_loop._core.state import UNREAD, State
 from converse_loop._core.steps import Ask, CheckAnswer, Exceed, Prepare, RunTools, Skip, Stop, Summarise, next_step
@@ -89,14 +90,14 @@ class World:
             case "decide" if self.shown:
                 ids = self.random.sample(list(self.shown)[-4:], min(len(self.shown), choose([1, 2])))
                 kinds = [Decision(True), Decision(True), Decision(False), Decision(True, input={"n": 9})]
-                return opening.RunRequest(decisions={call_id: choose(kinds) for call_id in ids}, key=key)
+                return RunRequest(decisions={call_id: choose(kinds) for call_id in ids}, key=key)
             case "repeat" if self.requests:
                 return choose(self.requests[-3:])
             case "resume":
-                return opening.RunRequest(key=key)
+                return RunRequest(key=key)
             case "regenerate":
-                return opening.RunRequest(regenerate=True, key=key)
-        return opening.RunRequest([user(f"Prompt {self.random.random()}")], key=key, fingerprint=str(key))
+                return RunRequest(regenerate=True, key=key)
+        return RunRequest([user(f"Prompt {self.random.random()}")], key=key, fingerprint=str(key))
 
     def send(self, request):
         """The state in which the request ended, or None if it was refused or killed."""
@@ -224,12 +225,12 @@ class World:
     def settle(self):
         """With no more interruptions, any state reaches a finished answer with nothing but resuming and denying."""
         self.is_calm = True
-        state = self.send(opening.RunRequest()) or self.send(opening.RunRequest([user("Hello")]))
+        state = self.send(RunRequest()) or self.send(RunRequest([user("Hello")]))
         for _ in range(3):
             if state.run.outcome == "end_turn":
                 return state
             self.shown |= {call.id: call.input for call in state.pending}
-            state = self.send(opening.RunRequest(decisions={call.id: Decision(False) for call in state.pending}))
+            state = self.send(RunRequest(decisions={call.id: Decision(False) for call in state.pending}))
         pytest.fail(f"It cannot go on from {state.run.outcome}.")
 
 
