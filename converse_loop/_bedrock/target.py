@@ -134,10 +134,10 @@ class Target:
         """Raise a UsageError for parts that cannot be sent, before they are stored and can fail every later turn."""
         from botocore.exceptions import ParamValidationError
 
-        transcript = RepairedHistory(self.family, WHOLE, frozenset(), None)
+        repaired = RepairedHistory(self.family, WHOLE, frozenset(), None)
         try:
-            transcript.read(messages)
-            self.connection.validate(transcript.messages)
+            repaired.read(messages)
+            self.connection.validate(repaired.messages)
             for message in messages:
                 text_of(parts_of(message))
         except (ParamValidationError, TypeError, AttributeError, LookupError) as error:
@@ -165,26 +165,24 @@ class Target:
             view = plan.view
             if plan.family.bound and view.reasoning_from < question.rewritten_before:
                 view = view._replace(reasoning_from=question.rewritten_before)
-            transcript = self._transcript(template, view)
-            transcript.read(messages, prefill=plan.family.prefill and not template.thinks)
-            size = template.size + transcript.size
-            if not (cut := within_limits(messages, plan.view, plan.family, transcript.files, size)):
+            repaired = self._repaired(template, view)
+            repaired.read(messages, prefill=plan.family.prefill and not template.thinks)
+            size = template.size + repaired.size
+            if not (cut := within_limits(messages, plan.view, plan.family, repaired.files, size)):
                 break
             plan = leaving_out(plan, *cut, messages)
-        if transcript.files:  # Only now is it known which are sent.
-            transcript.messages[:] = map(with_files, transcript.messages)
+        if repaired.files:  # Only now is it known which are sent.
+            repaired.messages[:] = map(with_files, repaired.messages)
 
         stream = self._stream or (self.connection.is_ours and template.max_tokens > _SILENT_TOKENS)
         stream = stream and plan.family.streams and (plan.family.stream_tools or not template.tools)
-        prefill = emulate_prefill(messages, transcript.messages, self.route.options)
+        prefill = emulate_prefill(messages, repaired.messages, self.route.options)
         stream = stream and not prefill  # A prefilled reply's text is only known once the reply is whole.
-        params = template.fill(transcript, question, stream=stream)
+        params = template.fill(repaired, question, stream=stream)
         if prefill:
             params = prefill.without_stops(params)
-        files = list(transcript.files)
-        return ModelRequest(
-            plan, template, params, stream, files, transcript.sent_in, size, transcript.omitted, prefill
-        )
+        files = list(repaired.files)
+        return ModelRequest(plan, template, params, stream, files, repaired.sent_in, size, repaired.omitted, prefill)
 
     def _offers_recall(self, question: Question, plan: Plan) -> bool:
         """Any tool's result may be cut, and a tool that joined then would cost the whole cache and all thinking.
@@ -212,7 +210,7 @@ class Target:
         template = Template(self.model, plan.family, options, offer, more_room=plan.more_room)
         return self.route.templates.setdefault(key, template)
 
-    def _transcript(self, template: Template, view: View) -> RepairedHistory:
+    def _repaired(self, template: Template, view: View) -> RepairedHistory:
         if not self._latest or self._latest[:2] != (template, view):
             family = template.family
             if template.thinks and family_of(self.base_model) is UNKNOWN_FAMILY:

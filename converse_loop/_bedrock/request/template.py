@@ -86,10 +86,10 @@ class Template:
             item | {"toolSpec": without(item["toolSpec"], "strict")} if "toolSpec" in item else item for item in tools
         ]
 
-    def fill(self, transcript: RepairedHistory, question: Question, *, stream: bool) -> dict[str, Any]:
+    def fill(self, repaired: RepairedHistory, question: Question, *, stream: bool) -> dict[str, Any]:
         """The arguments for Converse or ConverseStream."""
-        system, messages = self._system + transcript.system, list(transcript.messages)
-        own_points = transcript.own_points
+        system, messages = self._system + repaired.system, list(repaired.messages)
+        own_points = repaired.own_points
         if system and messages and not self.family.system:
             system, messages[0] = [], {"role": "user", "content": system + messages[0]["content"]}
             own_points = sorted({0, *own_points})
