@@ -105,3 +105,12 @@ def test_a_prompt_that_begins_like_a_correction_is_still_the_last_prompt(memory)
     for prompt in prompts:
         shop.run(prompt, session="s")
     assert texts(shop.run(session="s", regenerate=True).messages) == prompts
+
+
+def test_a_stop_after_a_refused_prompt_does_not_fail_the_next_one(bedrock, store):
+    bedrock.respond(lambda request: invalid("No reason given.") if "POISON" in str(request) else "Fine.")
+    loop = bedrock.loop(sessions=store)
+    with pytest.raises(Exception, match="No reason"):
+        loop.run("POISON", session="s")
+    assert loop.stop("s")
+    assert loop.run("Never mind", session="s").text == "Fine."

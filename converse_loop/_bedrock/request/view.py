@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from ..._messages.parts import Message, is_prompt, last_prompt
+from ..._messages.parts import INTERRUPTED, Message, is_prompt, last_prompt
 
 STUB_CHARS = 200
+_NO_REPLY = {"role": "assistant", "content": [{"text": INTERRUPTED}]}
 _STARTS = ("reasoning_from", "result_media_from", "prompt_media_from", "results_from")
 
 Place: TypeAlias = tuple[int, int, int]
@@ -110,8 +111,8 @@ def unanswered(messages: list[Message], view: View) -> list[int]:
     return [
         position
         for position in reversed(range(latest_prompt(messages)))
-        if messages[position]["role"] == messages[position + 1]["role"] == "user"
-        and is_prompt(messages[position + 1])
+        if messages[position]["role"] == "user"
+        and (is_prompt(messages[position + 1]) or messages[position + 1] == _NO_REPLY)
         and view.shows(position)
         and position not in view.refused
     ]
