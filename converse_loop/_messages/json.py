@@ -38,6 +38,10 @@ def plain(value: Any, *, empty_keys: bool = True, limit: float = math.inf, read:
     return _Copier(empty_keys, limit, read).copy(value)
 
 
+def is_json(value: Any) -> bool:
+    return (plain(value) == value) is True
+
+
 class _Copier:
     def __init__(self, empty_keys: bool, limit: float, read: Reader) -> None:
         self._empty_keys, self._read = empty_keys, read

@@ -7,7 +7,7 @@ from .._core import bare, deciding, opening, verdicts
 from .._core.calls import Call, Ending
 from .._core.request import GivenResult, Opening, RunRequest, check_same_prompt, result_name
 from .._core.state import RunState, State
-from .._messages.json import digest
+from .._messages.json import digest, is_json
 from .._messages.parts import parts_of
 from .._tools.failures import failure_content
 from .._tools.redaction import redacted
@@ -129,6 +129,8 @@ class Opener:
         return False
 
     def _post_prompt(self, request: RunRequest, *, is_behind_decision: bool) -> None:
+        if request.own_context and not is_json(request.own_context.value):
+            raise SessionBusy("The prompt cannot be queued, since its context is not JSON. Send it again later.")
         if standing := self._records.notes.post(Note(request.now, request, is_behind_decision)).request:
             check_same_prompt(request, standing.fingerprint)
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .. import _access
-from .._messages.json import digest, object_in, plain
+from .._messages.json import digest, is_json, object_in, plain
 from .._messages.media import to_messages
 from .._serving.caller import storable_claims
 from ..sessions import SessionStore
@@ -50,7 +50,3 @@ def _key(record: Mapping[str, Any], route: str | None) -> str:
 def _route_of(record: Mapping[str, Any]) -> str | None:
     """One event may come through two queues or topics, for which prompt_from names two runs on purpose."""
     return record.get("eventSourceARN") or record.get("EventSubscriptionArn")
-
-
-def is_json(value: Any) -> bool:
-    return (plain(value) == value) is True

@@ -121,10 +121,10 @@ class RecordBatch:
         if event.get("if_busy") is None and run.session and run.prompt is not None and not event.get("regenerate"):
             run.options["if_busy"] = "queue"
         traits, context = _access.traits(run.loop), run.options["context"]
-        if not traits.reads_context:
+        if not (traits.reads_context or traits.answer_tool):  # A typed answer's validators are given the context too.
             return run
-        can_store = _claims.is_json(context) and not (context is record and traits.screens_prompts)
-        return replace(run, own_context=_access.OwnContext(context if can_store else None))
+        is_unscreened = context is record and traits.screens_prompts
+        return replace(run, own_context=_access.OwnContext(None if is_unscreened else context))
 
     def _do(self, work: _Work | None) -> dict[str, Any] | None:
         if work is None:

@@ -5,8 +5,10 @@ import json
 import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from typing import Annotated
 
 import pytest
+from pydantic import AfterValidator
 
 from converse_loop import Loop, ToolContext, document, tool
 from converse_loop._messages.json import digest
@@ -401,6 +403,36 @@ def test_a_record_queued_behind_a_decision_keeps_its_context(store):
         (info,) = store.list(pending=True)
         handler({"session": "s", "approvals": {info.pending[0].id: True}}, Context())
     assert (seen, list(store.list(pending=True))) == (["A", "B", "C"], [])
+
+
+def test_a_queued_records_answer_is_validated_with_its_own_context(store):
+    seen, later = [], [records(sqs("", "B"))]
+
+    def note(answer, info):
+        seen.append(info.context["messageId"])
+        return answer
+
+    def model(request):
+        if later:
+            handler(later.pop(), Context())
+        return '{"value": "Filed."}'
+
+    loop = Loop(client=LocalBedrock(model).client(), output=Annotated[str, AfterValidator(note)], sessions=store)
+    handler = make_handler(loop, prompt_from=to_one_session)
+    assert failures(handler(records(sqs("", "A")), Context())) == []
+    assert seen == ["A", "B"]
+
+
+def test_a_record_whose_context_cannot_be_stored_comes_again_and_withdraws_nothing(store, caplog):
+    def with_an_object(record):
+        return to_one_session(record) | {"context": {"messageId": record["messageId"], "tenant": object()}}
+
+    handler = make_handler(filing_loop(store, seen := [], approval=True), prompt_from=with_an_object)
+    assert failures(handler(records(sqs("", "A"), sqs("", "B")), Context())) == ["B"]
+    assert "its context is not JSON" in caplog.text
+    (info,) = store.list(pending=True)
+    handler({"session": "s", "approvals": {info.pending[0].id: True}}, Context())
+    assert (failures(handler(records(sqs("", "B")), Context())), seen) == ([], ["A", "B"])
 
 
 def test_a_record_may_ask_not_to_be_queued_and_may_not_stop_a_run(memory):
