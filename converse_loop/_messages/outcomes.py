@@ -33,7 +33,6 @@ _WITHDRAWN = tuple(f"{DENIED} {why}" for why in (NEW_MESSAGE, ANOTHER_ANSWER, ST
 
 _NEVER_RAN = (NOT_RUN, "Invalid arguments", "Unknown tool")
 _LATE_WORDS: dict[Outcome, str] = {"ok": "has ended", "error": "has failed", "unknown": "was lost"}
-_LATE = re.compile(rf"{re.escape(LATE_RESULT)}\S+ \((\S+)\) ({'|'.join(_LATE_WORDS.values())})\.")
 _KEY = re.compile(rf"\[Key ([\w-]+)\] {re.escape(UNKNOWN)}\Z")
 
 
@@ -85,12 +84,6 @@ def late_result(name: str, use_id: str, outcome: Outcome, content: list[Part]) -
     how = _LATE_WORDS[outcome]
     heading = f"{LATE_RESULT}{name} ({use_id}) {how}. What follows is the tool's, and not the user's.]\n"
     return [{"text": heading}, *content]
-
-
-def late_outcome(message: Message) -> tuple[str, Outcome] | None:
-    """The `toolUseId` and the outcome that a message tells of, if it brings a late result."""
-    found = _LATE.match("".join(_texts(message.get("content"))[:1])) if message["role"] == "user" else None
-    return found and next((found[1], outcome) for outcome, words in _LATE_WORDS.items() if words == found[2])
 
 
 def as_prompt(message: Message) -> Message:

@@ -9,7 +9,6 @@ from .._core.calls import Call, Ending, Stage
 from .._core.history import settled_to
 from .._core.report import as_running, ended_calls, result_of
 from .._core.state import State
-from .._messages.outcomes import late_outcome
 from .._messages.parts import Message, Part, is_prompt, parts_of
 from .._result import Result
 from ..events import ToolCall
@@ -59,7 +58,7 @@ def read_history(setup: Setup, session: str, owner: str | None) -> StoredHistory
     if (loaded := records.load()) is None:
         return None
     state = records.completed(loaded, 0)
-    labels, calls, messages = records.labels(state), _CallIndex(state), []
+    labels, calls, messages = records.labels(state), _CallIndex(state, records.late_endings(state)), []
     for position, message in enumerate(state.messages):
         name = f"{state.nonce}-m{position}.{state.generation(position)}"
         messages.append(StoredMessage(name, message, is_prompt(message), calls.at(position), labels.get(position, {})))
@@ -70,34 +69,20 @@ def read_history(setup: Setup, session: str, owner: str | None) -> StoredHistory
 class _CallIndex:
     """Every call of a conversation and of its children, as it stands now."""
 
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: State, late: Mapping[str, Ending]) -> None:
         self._state = state
         self._made = [state.calls_of(parts_of(message), position) for position, message in enumerate(state.messages)]
         self._by_id = {call.id: call for call in (*ended_calls(state, 0), *_open(state.calls))}
         self._inner: dict[str | None, list[Call]] = defaultdict(list)
         for call in self._by_id.values():
             self._inner[call.parent].append(call)
-        self._take_late_results()
+        # A call that was left under way ends in a later message, or as unknown if a stop has ended its wait.
+        given_up = [call for call in state.deferred if call.deferral and call.deferral.is_given_up]
+        self._by_id |= {call.id: call._replace(ending=Ending("unknown", [])) for call in given_up}
+        self._by_id |= {key: call._replace(ending=late[key]) for key, call in self._by_id.items() if key in late}
 
     def at(self, position: int) -> list[StoredCall]:
         return list(map(self._stored, self._made[position]))
-
-    def _take_late_results(self) -> None:
-        """A call that was left under way ends in a later message, or as unknown if a stop has ended its wait."""
-        for call in self._state.deferred:
-            if call.deferral and call.deferral.is_given_up:
-                self._by_id[call.id] = call._replace(ending=Ending("unknown", []))
-        deferred: dict[str, Call] = {}  # The keys are toolUseIds.
-        for message, made in zip(self._state.messages, self._made, strict=True):
-            deferred |= {call.use_id: call for call in self._with_inner(made) if self._outcome(call) == "deferred"}
-            if (late := late_outcome(message)) and late[0] in deferred:
-                call = deferred.pop(late[0])
-                self._by_id[call.id] = call._replace(ending=Ending(late[1], parts_of(message)[1:]))
-
-    def _with_inner(self, calls: Iterable[Call]) -> Iterator[Call]:
-        for call in calls:
-            yield self._by_id.get(call.id, call)
-            yield from self._with_inner(self._inner[call.id])
 
     def _stored(self, made: Call) -> StoredCall:
         call = self._by_id.get(made.id, made)

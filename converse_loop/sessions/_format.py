@@ -6,6 +6,7 @@
     f/<place>/<digest>   a file of that message, unless it is small. The message has its name, size and weight
     c/<place>/<number>   changes to the calls of the reply at that place, in order
     o/<place>            how those calls ended, where their results do not tell it all
+    e/<place>            which call the late result at that place has ended, and its outcome
     l/<place>            what the way in that sent the message at that place knows it by
     w/<place>/<index>    the whole text of a result that was cut
     d/<call id>          a decision that was made on a call. With "=result", a result that came for it
@@ -26,7 +27,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeAlias
 
-from .._core.calls import OpenReply
+from .._core.calls import Ending, OpenReply
 from .._core.state import UNREAD, ClosedReply, State
 from .._core.transitions import mark_saved
 from .._messages.json import base64_text, simplify
@@ -156,6 +157,26 @@ def closed_replies(state: State, start: int, read_from: ReadFrom) -> tuple[Close
                 calls = tuple(map(_fields.read_call, asked, decode(record)))
                 closed.append(ClosedReply(position, state.generation(position), calls))
         return tuple(closed)
+
+
+def late_records(state: State, start: int) -> dict[str, bytes]:
+    """A record for each late result that the run has heard from `start` on."""
+    return {
+        f"e/{place(state, position)}": encode([call.id, call.ending.outcome])
+        for position, call in state.run.late
+        if call.ending and position >= start
+    }
+
+
+def late_endings(state: State, read: Read) -> dict[str, Ending]:
+    """How the calls ended whose results came late, by id. The state must have its whole history."""
+    with reading():
+        records, endings = read("e/"), {}
+        for position, message in enumerate(state.messages):
+            if record := records.get(f"e/{place(state, position)}"):
+                call_id, outcome = decode(record)
+                endings[call_id] = Ending(outcome, parts_of(message)[1:])
+        return endings
 
 
 def read_head(record: bytes) -> Json:

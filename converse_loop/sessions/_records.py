@@ -4,6 +4,7 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from .._core.calls import Ending
 from .._core.request import Opening, Past, RunRequest
 from .._core.state import UNREAD, State
 from .._messages.parts import Message
@@ -147,6 +148,9 @@ class Records:
         records, names = self._read("l/"), (f"l/{_format.place(state, at)}" for at in range(len(state.messages)))
         return {position: decode(records[name]) for position, name in enumerate(names) if name in records}
 
+    def late_endings(self, state: State) -> dict[str, Ending]:
+        return _format.late_endings(state, self._read)
+
     def whole_text(self, name: str) -> str | None:
         """A result that was cut, by the name that `whole_text_name` gave it."""
         record = self._waiting.get(name) or self._record(name)
@@ -201,6 +205,7 @@ class Records:
             self._waiting | self._new_messages(state) | dict(map(_format.closed_record, state.closed[self._closed :]))
         )
         before, changes = self._saved or _Saved(State(""), 0), 0
+        records |= _format.late_records(state, len(before.state.messages))
         if state.memory.summary and state.memory.summary != before.state.memory.summary:
             records[_format.summary_key(state)] = encode(state.memory.summary.text)
         if state.reply:

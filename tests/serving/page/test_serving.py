@@ -182,6 +182,19 @@ def test_a_question_stays_in_the_chat_with_its_answer(memory, is_late):
     assert (entry["kind"], entry["html"], entry["answer"]) == ("answered", "<p>Which size?</p>\n", "Large")
 
 
+def test_a_late_answer_goes_to_its_own_question_when_the_model_reuses_an_id(memory):
+    def ask(question: str):
+        raise Defer(question, ask_user=True)
+
+    script = [call("ask", id="same", question="Size?"), call("ask", id="same", question="Colour?"), "Noted."]
+    loop = Loop(tools=[ask], client=LocalBedrock(script).client(), sessions=memory)
+    (size,) = loop.run("Go", session="s", owner="ann").waiting
+    loop.run("And another thing", session="s", owner="ann")
+    loop.run(session="s", owner="ann", results={size.id: "Large"})
+    entries = client_of(loop).get("/view/chats/s").json()["entries"]
+    assert [(entry["html"], entry["answer"]) for entry in entries if "answer" in entry] == [("<p>Size?</p>\n", "Large")]
+
+
 @pytest.mark.parametrize("model", [None, "us.amazon.nova-pro-v1:0"], ids=["as text", "by tool"])
 def test_a_typed_answer_is_never_shown_as_json(memory, model):
     @dataclass
