@@ -38,8 +38,13 @@ def plain(value: Any, *, empty_keys: bool = True, limit: float = math.inf, read:
     return _Copier(empty_keys, limit, read).copy(value)
 
 
-def is_json(value: Any) -> bool:
-    return (plain(value) == value) is True
+def is_json(value: Any, depth: int = 0) -> bool:
+    """Whether the value comes back from JSON as it is. A Decimal or an enum may be equal to what does, and is not."""
+    if type(value) is dict:
+        return all(type(key) is str for key in value) and is_json(list(value.values()), depth)
+    if type(value) is list:
+        return depth < MAX_DEPTH and all(is_json(item, depth + 1) for item in value)
+    return math.isfinite(value) if type(value) is float else value is None or type(value) in (str, int, bool)
 
 
 class _Copier:

@@ -111,7 +111,7 @@ class Run:
         with self._parent.child("invoke_agent", None, {"request.model": model}) as span:
             try:
                 yield from self._guarded(self._serve_caller(span))
-            except UsageError:
+            except (UsageError, SessionBusy):
                 yield from relay(self._serve_latecomers(span), self._to_listener_alone)
                 raise
             if span.is_recorded:

@@ -22,7 +22,7 @@ def claim(store: SessionStore, record: Mapping[str, Any], event: Mapping[str, An
 
     Without `words` the prompt is left out, and so is a context that JSON cannot hold. Each delivery brings its own.
     """
-    fields = {name: event.get(name) for name in _HELD if is_json(event.get(name))}
+    fields = {name: event.get(name) for name in _HELD if name != "context" or is_json(event.get(name))}
     fields["claims"] = storable_claims(event["claims"]) if event.get("claims") else event.get("claims")
     if fields["request_id"] is None and (fields["session"] or fields["owner"]):
         # Only a request_id makes two runs of one event, so its other queues and topics must find this session.

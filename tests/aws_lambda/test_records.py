@@ -5,12 +5,14 @@ import json
 import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
+from http import HTTPStatus
 from typing import Annotated
 
 import pytest
 from pydantic import AfterValidator
 
-from converse_loop import Loop, ToolContext, document, tool
+from converse_loop import Defer, Loop, ToolContext, document, tool
 from converse_loop._messages.json import digest
 from converse_loop.aws_lambda import HandlerError, make_handler
 from converse_loop.errors import OutcomeUnknown, Unfinished, UsageError
@@ -423,9 +425,10 @@ def test_a_queued_records_answer_is_validated_with_its_own_context(store):
     assert seen == ["A", "B"]
 
 
-def test_a_record_whose_context_cannot_be_stored_comes_again_and_withdraws_nothing(store, caplog):
+@pytest.mark.parametrize("tenant", [object(), Decimal(1), HTTPStatus.OK], ids=["object", "Decimal", "enum"])
+def test_a_record_whose_context_cannot_be_stored_comes_again_and_withdraws_nothing(store, caplog, tenant):
     def with_an_object(record):
-        return to_one_session(record) | {"context": {"messageId": record["messageId"], "tenant": object()}}
+        return to_one_session(record) | {"context": {"messageId": record["messageId"], "tenant": tenant}}
 
     handler = make_handler(filing_loop(store, seen := [], approval=True), prompt_from=with_an_object)
     assert failures(handler(records(sqs("", "A"), sqs("", "B")), Context())) == ["B"]
@@ -433,6 +436,32 @@ def test_a_record_whose_context_cannot_be_stored_comes_again_and_withdraws_nothi
     (info,) = store.list(pending=True)
     handler({"session": "s", "approvals": {info.pending[0].id: True}}, Context())
     assert (failures(handler(records(sqs("", "B")), Context())), seen) == ([], ["A", "B"])
+
+
+def test_a_result_that_came_while_a_record_was_being_refused_is_taken(tmp_path):
+    meanwhile = []
+
+    class Store(SQLiteSessions):
+        def acquire(self, session, holder, seconds):
+            super().acquire(session, holder, seconds)
+            if meanwhile and session == "s":
+                meanwhile.pop()()
+
+    def scan():
+        raise Defer
+
+    @tool(approval=True)
+    def pay(ctx: ToolContext):
+        return "Paid."
+
+    with Store(tmp_path / "s.db") as store:
+        loop = Loop(client=LocalBedrock([call("scan"), call("pay")]).client(), tools=[scan, pay], sessions=store)
+        (scanning,) = loop.run("Scan it", session="s").waiting
+        loop.run("Pay it", session="s")
+        meanwhile.append(lambda: loop.run(session="s", results={scanning.id: "Clean."}))
+        handler = make_handler(loop, prompt_from=lambda record: to_one_session(record) | {"context": object()})
+        assert failures(handler(records(sqs("", "A")), Context())) == ["A"]
+        assert loop.read("s").waiting == []
 
 
 def test_a_record_may_ask_not_to_be_queued_and_may_not_stop_a_run(memory):
