@@ -6,10 +6,10 @@
     f/<place>/<digest>   a file of that message, unless it is small. The message has its name, size and weight
     c/<place>/<number>   changes to the calls of the reply at that place, in order
     o/<place>            how those calls ended, where their results do not tell it all
-    e/<place>            which call the late result at that place has ended, and its outcome
     l/<place>            what the way in that sent the message at that place knows it by
     w/<place>/<index>    the whole text of a result that was cut
     d/<call id>          a decision that was made on a call. With "=result", a result that came for it
+    e/<call id>          the position and the outcome of a call's late result
     r/<key>              the state in which an earlier request ended
     a/<call id>/...      all of the above, for a loop that was used as a tool
     t/..., x/...         the record of model calls, children's included. See `_turns.log`
@@ -162,7 +162,7 @@ def closed_replies(state: State, start: int, read_from: ReadFrom) -> tuple[Close
 def late_records(state: State, start: int) -> dict[str, bytes]:
     """A record for each late result that the run has heard from `start` on."""
     return {
-        f"e/{place(state, position)}": encode([call.id, call.ending.outcome])
+        f"e/{call.id}": encode([position, call.ending.outcome])
         for position, call in state.run.late
         if call.ending and position >= start
     }
@@ -171,11 +171,11 @@ def late_records(state: State, start: int) -> dict[str, bytes]:
 def late_endings(state: State, read: Read) -> dict[str, Ending]:
     """How the calls ended whose results came late, by id. The state must have its whole history."""
     with reading():
-        records, endings = read("e/"), {}
-        for position, message in enumerate(state.messages):
-            if record := records.get(f"e/{place(state, position)}"):
-                call_id, outcome = decode(record)
-                endings[call_id] = Ending(outcome, parts_of(message)[1:])
+        endings, unheard = {}, {call.id for call in state.deferred}  # A kill may have come before `state` was written.
+        for name, record in read("e/").items():
+            call_id, (position, outcome) = name.removeprefix("e/"), decode(record)
+            if call_id not in unheard and position < len(state.messages):
+                endings[call_id] = Ending(outcome, parts_of(state.messages[position])[1:])
         return endings
 
 

@@ -11,6 +11,7 @@ from starlette.testclient import TestClient
 
 from converse_loop import Approve, Defer, Loop, tool
 from converse_loop.errors import UsageError
+from converse_loop.sessions import SQLiteSessions
 from converse_loop.testing import LocalBedrock, call, offline
 from converse_loop.web import Page, anonymous, make_app
 from converse_loop.web._page import events, markdown
@@ -193,6 +194,25 @@ def test_a_late_answer_goes_to_its_own_question_when_the_model_reuses_an_id(memo
     loop.run(session="s", owner="ann", results={size.id: "Large"})
     entries = client_of(loop).get("/view/chats/s").json()["entries"]
     assert [(entry["html"], entry["answer"]) for entry in entries if "answer" in entry] == [("<p>Size?</p>\n", "Large")]
+
+
+def test_a_late_answer_whose_write_was_torn_is_not_mistaken_for_the_next_prompt(tmp_path):
+    class Torn(SQLiteSessions):
+        def write(self, session, holder, records, seconds=None):
+            if not any(name.startswith("e/") for name in records):
+                return super().write(session, holder, records, seconds)
+            super().write(session, holder, {name: records[name] for name in records.keys() - {"state"}}, seconds)
+            raise ConnectionError
+
+    with Torn(tmp_path / "s.db") as store:
+        loop = Loop(tools=[ask_size], client=LocalBedrock([call("ask_size"), "Well?"]).client(), sessions=store)
+        (question,) = loop.run("Go", session="s", owner="ann").waiting
+        loop.run("One moment", session="s", owner="ann")
+        with pytest.raises(ConnectionError):
+            loop.run(session="s", owner="ann", results={question.id: "Large"})
+        with pytest.raises(ConnectionError):
+            loop.run([{"text": "Read"}, {"text": "this"}], session="s", owner="ann")
+        assert "answered" not in [entry["kind"] for entry in client_of(loop).get("/view/chats/s").json()["entries"]]
 
 
 @pytest.mark.parametrize("model", [None, "us.amazon.nova-pro-v1:0"], ids=["as text", "by tool"])
