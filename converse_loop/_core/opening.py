@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from .._messages.outcomes import NEW_MESSAGE
-from .._messages.parts import FINISHED, INTERRUPTED
+from .._messages.outcomes import NEW_MESSAGE, interrupted_reply
+from .._messages.parts import FINISHED
 from ..errors import LimitExceeded, NoSuchSession
 from . import repeats
 from .regenerating import regenerate
@@ -59,8 +59,7 @@ def _new_prompt(state: State, request: RunRequest, queued: Sequence[RunRequest])
     """Whatever waited for approval is withdrawn."""
     state, ended = follow(state, request.now, NEW_MESSAGE)
     if ended.run.shown or ended.run.outcome == "stopped":  # The user is answering what they saw.
-        said = f"{ended.run.shown}\n{INTERRUPTED}".lstrip()
-        state = state._replace(messages=[*state.messages, {"role": "assistant", "content": [{"text": said}]}])
+        state = state._replace(messages=[*state.messages, interrupted_reply(ended.run.shown)])
     for earlier in queued:
         state = hear(state, earlier)
     state = repeats.after_prompt(state, was_queued=request.is_queued)

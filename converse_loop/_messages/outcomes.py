@@ -86,6 +86,16 @@ def late_result(name: str, use_id: str, outcome: Outcome, content: list[Part]) -
     return [{"text": heading}, *content]
 
 
+def interrupted_reply(shown: str) -> Message:
+    """What the history has of a reply that was cut off after this text."""
+    return {"role": "assistant", "content": [{"text": f"{shown}\n[Interrupted.]".lstrip()}]}
+
+
+def is_no_reply(message: Message) -> bool:
+    """Whether this stands for a reply that never began."""
+    return message == interrupted_reply("")
+
+
 def as_prompt(message: Message) -> Message:
     """A user's message, changed as little as it takes not to read as a late result or a correction of ours."""
     if message["role"] != "user" or is_prompt(message):

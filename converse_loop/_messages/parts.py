@@ -23,8 +23,6 @@ DECIDED_BY = "[Decided by "
 """How the last block of a result starts if it names who approved or denied the call. Requests leave it out."""
 LATE_RESULT = "[A late result: the call "
 """How the message starts that brings the result of a deferred call."""
-INTERRUPTED = "[Interrupted.]"
-"""What stands for the rest of a reply that was cut off, or for all of one that never began."""
 
 
 class Reply(TypedDict):

@@ -68,7 +68,7 @@ class Answers:
             return None
         if self._latest and self._latest[0] is answer:
             return self._latest[1]
-        if answer.output is not None:  # Format 1 kept only the model's words.
+        if answer.output is not None:  # Otherwise only the model's words were stored.
             with suppress(ValueError):  # A redeploy has changed the type.
                 return output.restore(answer.output)
         try:

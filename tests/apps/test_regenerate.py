@@ -114,3 +114,15 @@ def test_a_stop_after_a_refused_prompt_does_not_fail_the_next_one(bedrock, store
         loop.run("POISON", session="s")
     assert loop.stop("s")
     assert loop.run("Never mind", session="s").text == "Fine."
+
+
+def test_an_old_message_that_is_now_refused_fails_one_prompt_even_if_a_stop_follows(bedrock, store):
+    loop = bedrock.loop(sessions=store)
+    bedrock.respond(lambda request: "Fine.")
+    for prompt in ("POISON", "Two", "Three"):
+        loop.run(prompt, session="s")
+    bedrock.respond(lambda request: invalid("No reason given.") if "POISON" in str(request) else "Fine.")
+    with pytest.raises(Exception, match="No reason"):
+        loop.run("Four", session="s")
+    assert loop.stop("s")
+    assert loop.run("Five", session="s").text == "Fine."

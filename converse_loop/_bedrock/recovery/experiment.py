@@ -18,7 +18,7 @@ from ...errors import BadReply, ContextOverflow
 from ..request.limits import File, TooManyFiles, first_bytes, spare_files, without_files
 from ..request.shrink import UNANSWERED, Cut, shorter_views
 from ..request.template import Question
-from ..request.view import View, latest_prompt, unanswered
+from ..request.view import View, before_latest_prompt, latest_prompt, unanswered
 from ..target import ModelRequest, Plan, Target, leaving_out
 from ..wire.reply import DECLINED
 from .advice import words_of
@@ -182,7 +182,7 @@ class Experiment:
         # A history does not show that a reply which had begun was declined, so the cause may lie before the suspects.
         began = latest_prompt(self._messages[: min(suspects)])
         with_earlier = suspects | {*range(began, min(suspects))}
-        everything = range(task if task - 1 in suspects else 0)
+        everything = range(task if before_latest_prompt(self._messages) in suspects else 0)
         for positions in filter(None, (declined, suspects, with_earlier, everything)):
             yield self._cut(plan, (view.refusing([*positions]), (_DECLINED_MESSAGES,)))
 
@@ -226,7 +226,7 @@ class Experiment:
         for positions in _few_then_many(suspects, singly=8):
             yield self._cut(plan, (plan.view.refusing(positions), (UNANSWERED,)))
         # If the message before this prompt failed too, the fault may lie anywhere in the past.
-        stuck = latest_prompt(self._messages) - 1 in (*suspects, *plan.view.refused)
+        stuck = before_latest_prompt(self._messages) in (*suspects, *plan.view.refused)
         yield from self._without_files(request, words, stuck)
         yield from self._without_named_message(request, words)
         yield from self._without_messages(plan, suspects, stuck)

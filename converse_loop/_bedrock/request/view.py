@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from ..._messages.parts import INTERRUPTED, Message, is_prompt, last_prompt
+from ..._messages.outcomes import is_no_reply
+from ..._messages.parts import Message, is_prompt, last_prompt
 
 STUB_CHARS = 200
-_NO_REPLY = {"role": "assistant", "content": [{"text": INTERRUPTED}]}
 _STARTS = ("reasoning_from", "result_media_from", "prompt_media_from", "results_from")
 
 Place: TypeAlias = tuple[int, int, int]
@@ -112,10 +112,16 @@ def unanswered(messages: list[Message], view: View) -> list[int]:
         position
         for position in reversed(range(latest_prompt(messages)))
         if messages[position]["role"] == "user"
-        and (is_prompt(messages[position + 1]) or messages[position + 1] == _NO_REPLY)
+        and (is_prompt(messages[position + 1]) or is_no_reply(messages[position + 1]))
         and view.shows(position)
         and position not in view.refused
     ]
+
+
+def before_latest_prompt(messages: list[Message]) -> int:
+    """The position of the message before it. The note that a stop leaves in place of a reply does not count."""
+    position = latest_prompt(messages) - 1
+    return position - 1 if position > 0 and is_no_reply(messages[position]) else position
 
 
 def _as_json(value: Any) -> Any:
