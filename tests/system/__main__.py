@@ -7,7 +7,7 @@ import sys
 import time
 from collections import Counter
 
-from .episodes import simulate
+from .episodes import KINDS, simulate
 from .world import FEATURES
 
 parser = argparse.ArgumentParser(description=__doc__)
@@ -17,6 +17,7 @@ parser.add_argument(
     "--only", nargs="+", choices=FEATURES, default=FEATURES, metavar="FEATURE", help=", ".join(FEATURES)
 )
 parser.add_argument("--without", nargs="+", choices=FEATURES, default=(), metavar="FEATURE")
+parser.add_argument("--kind", choices=KINDS, help="play only episodes of this kind")
 parser.add_argument("--stories", type=int, default=1, help="for each broken rule, how many episodes to tell in full")
 arguments = parser.parse_args()
 
@@ -26,7 +27,7 @@ os.environ.update(AWS_ACCESS_KEY_ID="testing", AWS_SECRET_ACCESS_KEY="testing", 
 
 end, broken, totals = time.monotonic() + 60 * arguments.minutes, Counter(), Counter()
 for seed in itertools.count(arguments.seed):
-    world = simulate(seed, {*arguments.only} - {*arguments.without})
+    world = simulate(seed, {*arguments.only} - {*arguments.without}, arguments.kind)
     totals += world.counts + Counter(episodes=1, effects=len(world.effects))
     rules = dict(world.violations)
     if any(broken[rule] < arguments.stories for rule in rules) or not arguments.minutes:

@@ -1,22 +1,23 @@
-"""The clients: one conversation, one batch or one queue's records, with whatever goes wrong on the way."""
+"""The clients: a conversation, a batch, an evaluation or a queue's records, with whatever goes wrong on the way."""
 
 import tempfile
 import threading
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 from botocore.exceptions import ClientError
 
 from converse_loop import ConverseLoopError
-from converse_loop.batch import run_batch
+from converse_loop.batch import evaluate, run_batch
 from converse_loop.errors import LimitExceeded, SessionBusy, UsageError
 
 from . import oracles, ways
 from .services import Services
-from .shop import Process
-from .world import OWNER, SECRET, Injected, World
+from .shop import Process, stubs_for
+from .world import OWNER, SECRET, Injected, World, task_of
 
 _SESSION = "chat"
 _RARE = {"mcp": 0.15}  # A server takes long to start.
@@ -26,17 +27,17 @@ _FAILURES = (ConverseLoopError, ClientError, Injected, ways.Refused)
 _HEARD = ("end_turn", "approval", "waiting", "queued")
 
 
-def simulate(seed, features):
-    """Play one episode, and give its world, with any violations."""
+def simulate(seed, features, kind=None):
+    """Play one episode, and give its world, with any violations. `kind` is one of `KINDS`, or left to chance."""
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         world = World(seed, features, Path(folder))
         # Each episode goes without some features, since one kind of trouble can hide another.
         world.features = {name for name in sorted(features) if world.dice("mix").random() < _RARE.get(name, 0.8)}
-        kind = Rows if world.happens("batches", 0.12) else Records if world.happens("records", 0.12) else Conversation
+        kind = kind or next((name for name in KINDS if world.happens(name, 0.1)), None)
         services = Services(world, "dynamodb" if seed % 6 == 5 else "sqlite", stack)
         stack.callback(lambda: world.hung_tools.set())
         try:
-            kind(world, services).play()
+            KINDS.get(kind, Conversation)(world, services).play()
         except Exception:
             world.violate("crash", traceback.format_exc())
         oracles.check_effects(world, world.effects + services.wired())
@@ -126,6 +127,9 @@ class Episode:
                 decisions[call["id"]] = True
                 world.approved[call["id"]].append(arguments["amount"])
         return decisions
+
+    def rows(self):
+        return [{"id": task.name, "prompt": task.prompt} for task in (self.world.new_task() for _ in range(4))]
 
     def keep_what_is_stored(self, session, owner):
         loop = self.other.loop
@@ -324,8 +328,7 @@ class Rows(Episode):
 
     def play(self):
         world = self.world
-        rows = [{"id": task.name, "prompt": task.prompt} for task in (world.new_task() for _ in range(4))]
-        approvals, outcomes = {}, None
+        rows, approvals, outcomes = self.rows(), {}, None
 
         def run(process):
             return list(
@@ -351,33 +354,154 @@ class Rows(Episode):
                 world.violate("wedged", (outcome.id, outcome.error))
 
 
-class Records(Episode):
-    """A queue that delivers its messages twice at once, and again until they are acknowledged."""
+class Evaluation(Episode):
+    """An evaluation that is run again from its journal, until nothing cuts it short."""
+
+    def __init__(self, world, services):
+        super().__init__(world, services)
+        self.finished = {}
 
     def play(self):
         world = self.world
-        tasks = [world.new_task() for _ in range(3)]
-        records = [{"eventSource": "aws:sqs", "messageId": task.name, "body": task.prompt} for task in tasks]
+        world.is_evaluation = True
+        rows, stubs, trials = self.rows(), stubs_for(world), self.dice.randint(1, 2)
+        folder = self.dice.choice([world.folder / "trials", None])
 
-        def deliver(process):
-            reply = process.handler({"Records": records}, ways.invocation())
-            return {failure["itemIdentifier"] for failure in reply["batchItemFailures"]}
+        def has_answered(outcome):
+            return outcome.id in outcome.result.text
 
+        def run(process):
+            loops = {"old": process.loop, "new": process.loop.replace(max_tokens=4000)}
+            options = {"trials": trials, "stubs": stubs, "journal": folder or process.store, "concurrency": 2}
+            return evaluate(loops, rows, check=has_answered, **options)
+
+        for round_number in range(3):
+            world.is_calm = round_number == 2
+            world.tell("evaluation with stubs for", list(stubs))
+            release = self.process.release
+            if report := self.attempt(run, self.breakdown()):
+                self.take_in(report, stubs, release)
+        if not report or any(len(score.trials) != len(rows) * trials for score in report.values()):
+            world.violate("row lost", report)
+
+    def take_in(self, report, stubs, release):
+        world, trials = self.world, [trial for score in report.values() for trial in score.trials]
+        world.tell("  ->", [(trial.verdict, trial.reason) for trial in trials])
+        world.saw("a report", f"{report}\n{report.html()}")
+        for place, trial in enumerate(trials):
+            result = trial.outcome.result
+            world.saw("a report", (trial, result and (result.messages, result.calls)))
+            oracles.check_trial(world, trial, stubs)
+            if trial.outcome.done and self.finished.setdefault((release, place), result.messages) != result.messages:
+                world.violate("trial run again", trial.outcome.id)
+
+
+class Queue(Episode):
+    """What the episodes with records share. A record's context is the record itself."""
+
+    def record(self, **attributes):
+        task = self.world.new_task()
+        return {"eventSource": "aws:sqs", "messageId": task.name, "body": task.prompt, "messageAttributes": attributes}
+
+    def deliver(self, records, process):
+        """The names of those that were acknowledged."""
+        reply = process.handler({"Records": records}, ways.invocation())
+        failed = {failure["itemIdentifier"] for failure in reply["batchItemFailures"]}
+        return {record["messageId"] for record in records} - failed
+
+    def decide_on(self, session, interruption=None):
+        """An approver gives the context of the record whose calls they are, as the manual says to."""
+        calls = [{"id": call.id, "input": call.input} for call in session.pending]
+        context = {"messageId": task_of(calls[0]["input"]["order"])}
+        event = {"session": session.id, "approvals": self.decide(calls, all_of_them=True), "context": context}
+        self.world.tell("decision", event)
+        self.attempt(lambda process: process.handler(event, ways.invocation()), interruption)
+
+    def check(self, acknowledged):
+        sessions = list(self.other.store.list())
+        messages = [message for session in sessions for message in self.keep_what_is_stored(session.id, None)]
+        oracles.check_history(self.world, messages, acknowledged)
+        oracles.check_contexts(self.world)
+
+
+class Records(Queue):
+    """A queue that delivers its messages twice at once, and again until they are acknowledged."""
+
+    def play(self):
+        world, decided = self.world, set()
+        deliver = partial(self.deliver, [self.record() for _ in range(3)])
         for round_number in range(5):
             world.is_calm = round_number >= 3
             with ThreadPoolExecutor(1) as pool:
-                if world.happens("duplicates", 0.7):
-                    pool.submit(self.expecting_failure, deliver, self.other)
+                is_twice = world.happens("duplicates", 0.7)
+                duplicate = is_twice and pool.submit(self.expecting_failure, deliver, self.other)
                 self.process.plan(self.dice.randrange(30), self.breakdown())
-                failed = self.expecting_failure(deliver, self.process)
+                acknowledged = self.expecting_failure(deliver, self.process) or set()
             self.attempt(lambda process: None)  # Only now may the clock jump, since both deliveries have ended.
-            world.tell("delivered; failed:", failed)
+            world.tell("delivered; acknowledged:", acknowledged)
+            self.check_unanswered(acknowledged & (duplicate.result() or set()) if duplicate else acknowledged, decided)
             for session in list(self.other.store.list(pending=True)):
-                approvals = self.decide(
-                    [{"id": call.id, "input": call.input} for call in session.pending], all_of_them=True
-                )
-                event = {"session": session.id, "approvals": approvals}
-                self.attempt(lambda process, event=event: process.handler(event, ways.invocation()))
-        sessions = list(self.other.store.list())
-        messages = [message for session in sessions for message in self.keep_what_is_stored(session.id, None)]
-        oracles.check_history(world, messages, {task.name for task in tasks} - (failed or set()))
+                decided.add(session.id)
+                self.decide_on(session)
+        self.check(acknowledged)
+
+    def check_unanswered(self, acknowledged, decided):
+        """A record with no answer must come again, and get one. After a decision, the run is the approver's."""
+        world, names = self.world, {task.prompt: name for name, task in self.world.tasks.items()}
+        for session in list(self.other.store.list()):
+            if session.id not in decided and self.other.loop.read(session.id).stop_reason == "no_answer":
+                world.counts["records with no answer"] += 1
+                if names[session.title] in acknowledged:
+                    world.violate("acknowledged with no answer", names[session.title])
+                elif world.is_calm:
+                    world.violate("not asked again", names[session.title])
+
+
+class SharedSession(Queue):
+    """Records for one session, which come while it runs or waits for approval, and again until acknowledged."""
+
+    def __init__(self, world, services):
+        super().__init__(world, services)
+        self.records, self.acknowledged = [], set()
+
+    def play(self):
+        for _ in range(self.dice.randint(3, 6)):
+            if (pending := self.pending()) and self.dice.random() < 0.5:
+                self.decide_on(pending, self.interruption())
+            else:
+                self.send(self.next_record(), self.interruption())
+        self.world.is_calm = True
+        self.new_record()  # A holder that was killed has left its queue to the next run.
+        for record in self.records:
+            while pending := self.pending():
+                self.decide_on(pending)
+            self.send(record)
+        self.check(self.acknowledged)
+
+    def pending(self):
+        return next(self.other.store.list(pending=True), None)
+
+    def new_record(self):
+        self.records.append(self.record(session=_SESSION))
+        return self.records[-1]
+
+    def next_record(self):
+        is_duplicate = self.world.happens("duplicates", 0.15)
+        due = [record for record in self.records if is_duplicate or record["messageId"] not in self.acknowledged]
+        return self.dice.choice(due) if due and self.dice.random() < 0.7 else self.new_record()
+
+    def send(self, record, interruption=None):
+        self.world.tell("record", record["messageId"])
+        self.acknowledged |= self.attempt(partial(self.deliver, [record]), interruption) or set()
+
+    def interruption(self):
+        def also_send(kind):
+            records = [self.new_record() for _ in range(self.dice.randint(1, 2))]
+            self.world.tell("    MEANWHILE at", kind, "records", [record["messageId"] for record in records])
+            self.acknowledged |= self.meanwhile(partial(self.deliver, records)) or set()
+
+        return self.breakdown() or also_send
+
+
+KINDS = {"batches": Rows, "records": Records, "shared_sessions": SharedSession, "evaluations": Evaluation}
+"""By feature, what an episode may be instead of a conversation."""

@@ -32,14 +32,18 @@ def answer(world, request):
         return world.dice("model").choice(_ODD)
     if BILLING in system:
         return _as_child(world, request, said)
+    if names and _is_silent(world, world.tasks[names[-1]]):
+        world.tell("    model:", names[-1:], "says nothing")
+        return _EMPTY
     intents = _next_intents(world, world.tasks[names[-1]]) if names else []
     world.tell("    model:", names[-1:], [" ".join(map(str, intent)) for intent in intents] or "answers")
     thought = [reasoning("Hm.")] * world.dice("model").randrange(2)
     return [*thought, *([_call(world, request, intent) for intent in intents] or [f"Answered {names[-1:]}."])]
 
 
+_EMPTY = reply(stop_reason="end_turn")
 _ODD = [
-    reply(stop_reason="end_turn"),
+    _EMPTY,
     reply(reasoning("Hm.")),
     reply(call("ship", order="cut-short", amount=10), stop_reason="max_tokens"),
     reply(stop_reason="content_filtered"),
@@ -52,6 +56,15 @@ _ODD = [
 def _user_texts(request):
     messages = [message for message in request["messages"] if message["role"] == "user"]
     return "\n".join(part.get("text", "") for message in messages for part in message["content"])
+
+
+def _is_silent(world, task):
+    """Once it has made calls, it may give two empty replies in a row, which end a run with no answer."""
+    if task.silences_left and not world.is_calm:
+        task.silences_left -= 1
+        return True
+    task.silences_left = int(bool(task.issued) and world.happens("silences", 0.15))
+    return bool(task.silences_left)
 
 
 def _next_intents(world, task):

@@ -1,8 +1,9 @@
 """What must hold after any episode. None of it knows how the library works."""
 
 from collections import defaultdict
+from pathlib import Path
 
-from .world import ACCOUNT, OWNER, SECRET
+from .world import ACCOUNT, EFFECTS, OWNER, SECRET, task_of
 
 
 def check_effects(world, effects):
@@ -11,7 +12,9 @@ def check_effects(world, effects):
     for effect in effects:
         keys[effect[:3]].add(effect.key)
         runs[effect[:3]] += effect.tool != "pay"
-        if effect.tool == "refund" and effect.amount not in world.approved.get(effect.key, ()):
+        if world.is_evaluation:
+            world.violate("acted in an evaluation", effect)
+        elif effect.tool == "refund" and effect.amount not in world.approved.get(effect.key, ()):
             world.violate("unapproved", effect)
         elif "forbidden" in effect.order or (effect.account != ACCOUNT and "policy" in world.features):
             world.violate("against the policy", effect)
@@ -23,7 +26,7 @@ def check_effects(world, effects):
 
 
 def check_secrets(world):
-    for path in world.folder.iterdir():
+    for path in filter(Path.is_file, world.folder.rglob("*")):
         world.saw("a file", path.read_bytes())
     leaks = {}
     for where, text in world.sightings:
@@ -49,6 +52,29 @@ def check_history(world, messages, accepted):
         count = sum(text.count(task.prompt) for text in said)
         if count > 1 or (name in accepted and not (count and name in world.heard)):
             world.violate("prompt lost" if count < 2 else "prompt heard twice", name)
+
+
+def check_contexts(world):
+    """The tools that run for a record see that record as their context."""
+    for order, context in world.contexts:
+        if (seen := context and context["messageId"]) != task_of(order):
+            world.violate("another's context" if seen else "context lost", (order, seen))
+
+
+def check_trial(world, trial, stubs):
+    """Nothing waits for approval, only a stub answers for a side effect, and a missing one fails the trial."""
+    if not (result := trial.outcome.result):
+        return
+    if result.pending:
+        world.violate("asked for approval in an evaluation", result.pending)
+    for call in result.calls:
+        if call.name in EFFECTS and call.name not in stubs and call.outcome in ("ok", "error"):
+            world.violate("answered with no stub", call)
+    names_one = any(f"stub for the tool {call.name!r}" in (trial.reason or "") for call in result.waiting)
+    if result.waiting and not (trial.verdict == "failed" and names_one):
+        world.violate("missing stub not reported", (trial.verdict, trial.reason))
+    if trial.verdict == "passed" and trial.outcome.id not in world.heard:
+        world.violate("done with no answer", trial.outcome.id)
 
 
 def report_of(call_id):

@@ -12,11 +12,13 @@ ACCOUNT = "account-7731"
 """`before_tool` adds it to each refund."""
 OWNER = "ann"
 READS = ("look_up", "ask")
+EFFECTS = ("pay", "ship", "refund", "bulk", "start_job", "wire")
 
 FEATURES = (
     *("kills", "store_faults", "duplicates", "leaving", "deadlines", "redeploys", "outages", "odd_replies", "repeats"),
     *("timeouts", "approvals", "edits", "regenerates", "summaries", "children", "policy", "lazy_results", "secrets"),
     *("batches", "records", "defers", "stops", "queueing", "mcp", "tool_search", "turns"),
+    *("silences", "shared_sessions", "evaluations"),
 )
 
 
@@ -49,10 +51,16 @@ class Task:
     replies: list[list[Intent]]
     issued: list[Intent] = field(default_factory=list)
     repeats_left: int = 3
+    silences_left: int = 0
 
     @property
     def prompt(self):
         return f"[{self.name}] Please see to my orders."
+
+
+def task_of(order):
+    """The name of the task that asked for it."""
+    return order.partition("-")[0]
 
 
 class World:
@@ -60,12 +68,15 @@ class World:
         self.seed, self.features, self.folder = seed, frozenset(features), folder
         self.is_calm = False
         """Once true, nothing more goes wrong."""
+        self.is_evaluation = False
         self.tasks = {}
         self.heard = set()
         self.effects, self.attempts = [], []
         self.approved = defaultdict(list)
         """By call id, the amounts that a person has agreed to."""
         self.denied = set()
+        self.contexts = []
+        """What each tool was given as `ctx.context`, as (order, context)."""
         self.sightings = []
         """Everything that left the library, as (where, text)."""
         self.events = []
