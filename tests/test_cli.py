@@ -11,6 +11,7 @@ from datetime import datetime
 
 import pytest
 
+from converse_loop.sessions import SQLiteSessions
 from converse_loop.testing import call, delay, error, reply
 from tests.helpers import COMMAND, command, results, said
 from tests.serving.support import Client, kinds
@@ -316,3 +317,24 @@ def test_empty_replies_are_no_finished_answer(local_bedrock):
 )
 def test_reaching_a_session_wrongly_is_bad_usage(arguments):
     assert command("run", "--offline", *arguments).returncode == 2
+
+
+def test_serve_lets_the_pages_of_a_named_origin_call_and_keeps_sessions_in_its_store():
+    with serving("--offline", "--cors", "http://localhost:5173", "--store", "chats.db") as client:
+        named, other = (
+            client.post({"prompt": "Hi"}, headers={"Origin": f"http://localhost:{port}"}) for port in (5173, 5174)
+        )
+    assert [each.headers.get("access-control-allow-origin") for each in (named, other)] == [
+        "http://localhost:5173",
+        None,
+    ]
+    with SQLiteSessions("chats.db") as store:
+        assert named["session"] in [session.id for session in store.list(owner="local")]
+
+
+def test_with_no_store_a_session_is_kept_in_the_users_state_folder(monkeypatch, folder):
+    without(monkeypatch, "XDG_STATE_HOME")
+    monkeypatch.setenv("HOME", str(folder))
+    assert command("run", "--offline", "--session", "s", "Remember me").returncode == 0
+    assert any((folder / ".local/state/converse-loop").iterdir())
+    assert "Remember me" in command("show", "--session", "s").stdout

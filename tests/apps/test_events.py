@@ -217,3 +217,31 @@ def test_a_run_that_is_cancelled_at_once_still_has_its_history(bedrock):
 
     bedrock.respond(delay(1, "Too late."))
     assert asyncio.run(main()) == history
+
+
+def test_a_result_event_says_whether_the_model_is_sent_an_error(bedrock):
+    bedrock.script([call("add", a=1, b=2), call("fail"), call("nope")], "Done.")
+    seen = []
+    bedrock.loop(tools={"add": add, "fail": raising(KeyError())}).run("Go", on_event=seen.append)
+    sent = [(result["status"] == "error", result["content"]) for result in results(bedrock.sent()[-1])]
+    assert [(event.is_error, event.content) for event in of_type(seen, ToolResult)] == sent
+    assert [is_error for is_error, _ in sent] == [False, True, True]
+
+
+def test_a_call_event_names_the_arguments_that_before_tool_set(bedrock):
+    bedrock.script(call("add", a=1, b=2), "Done.")
+    seen = []
+    bedrock.loop(tools=[add], before_tool=lambda call, ctx: {**call.input, "b": 5}).run("Go", on_event=seen.append)
+    assert [(event.input, event.hidden) for event in of_type(seen, ToolCall)] == [({"a": 1, "b": 5}, ("b",))]
+
+
+def test_the_progress_and_result_of_a_childs_call_name_the_call_and_its_parent(bedrock):
+    def work(ctx: ToolContext):
+        ctx.emit("Half")
+
+    bedrock.script(call("helper", prompt="Work."), call("work"), "Worked.", "Done.")
+    seen = []
+    bedrock.loop(tools=[bedrock.loop(tools=[work]).as_tool("helper", "Help.")]).run("Go", on_event=seen.append)
+    ids = {event.name: event.id for event in of_type(seen, ToolCall)}
+    inner, outer = (ids["work"], ids["helper"]), (ids["helper"], None)
+    assert [(event.id, event.parent) for event in of_type(seen, ToolProgress | ToolResult)] == [inner, inner, outer]

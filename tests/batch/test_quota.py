@@ -7,6 +7,7 @@ import pytest
 from botocore.exceptions import ClientError
 
 from converse_loop import Loop
+from converse_loop._cli import main
 from converse_loop.batch import BatchStopped, _quota, run_batch
 from converse_loop.errors import ConverseLoopError
 from converse_loop.testing import LocalBedrock, delay, error, reply
@@ -174,3 +175,24 @@ def test_a_reply_that_cannot_be_priced_counts_at_its_worst(monkeypatch):
     bedrock = LocalBedrock(lambda request: reply("ok", serviceTier={"type": "priority"}))
     with pytest.raises(BatchStopped, match="cost budget"):
         list(run_batch(loop_on(bedrock), rows(100), concurrency=1, cost_budget=0.005))
+
+
+@pytest.mark.parametrize("command", [BATCH, ("eval", "in.jsonl", "--expect", "prompt")], ids=["batch", "eval"])
+@pytest.mark.parametrize(("limit", "most"), [("tokens_per_minute", 2500), ("requests_per_minute", 2)])
+def test_the_commands_stay_within_the_limit_that_they_are_given(monkeypatch, command, limit, most):
+    write_rows(list("abcd"))
+    bedrock = LocalBedrock(lambda request: delay(0.05, "ok"), quota_window=0.1, **{limit: most})
+    with bedrock.serve() as url:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", url)
+        assert main([*command, "--max-tokens", "1000", f"--{limit.replace('_', '-')}", str(most)]) == 0
+    assert (len(bedrock.requests), bedrock.throttled) == (4, 0)
+
+
+def test_the_command_stops_at_its_cost_budget(cli, bedrock):
+    pytest.importorskip("genai_prices")
+    write_rows(list(rows(6)))
+    bedrock.respond(HUNDRED)
+    ran = cli(*BATCH, "--model", MODEL, "--cost-budget", 0.001)
+    costs = [row["cost"] for row in output() if row["done"]]
+    assert (ran.status, "cost budget" in ran.err) == (1, True)
+    assert sum(costs[1:]) < 0.001 <= sum(costs)

@@ -13,6 +13,7 @@ from converse_loop import Loop, ToolContext
 from converse_loop.batch import run_batch
 from converse_loop.errors import MaxTurnsExceeded, UsageError
 from converse_loop.testing import call, delay
+from tests.batch.kit import workbook
 from tests.batch.shop import clerk, effects, loop, prompt_of
 from tests.benchmarks.batch_memory import write_table
 from tests.helpers import wait_until
@@ -161,3 +162,46 @@ def test_a_table_is_held_on_disk_and_not_in_memory(bedrock, suffix):
 
     peak(1)
     assert peak(6000) - peak(2100) < 3900 * 50  # A row has over 200 bytes.
+
+
+def texts(outcomes):
+    return [outcome.result.text for outcome in outcomes]
+
+
+def test_a_file_is_read_in_the_encoding_that_is_named(bedrock):
+    Path("in.csv").write_text("prompt\nCafé\n", encoding="cp1252")
+    assert texts(run_batch(loop, "in.csv", encoding="cp1252")) == ["Café"]
+
+
+def test_the_sheet_that_is_named_is_read(bedrock):
+    workbook("in.xlsx", May=[["prompt"], ["in May"]], June=[["prompt"], ["in June"]])
+    assert texts(run_batch(loop, "in.xlsx", sheet="June")) == ["in June"]
+
+
+def test_the_header_is_on_the_row_that_is_named_and_an_outcome_has_its_line(bedrock):
+    Path("in.csv").write_text("prompt,n\nold,1\nprompt,n\nnew,2\n")
+    assert [(each.result.text, each.line) for each in run_batch(loop, "in.csv", header_row=3)] == [("new", 4)]
+
+
+@pytest.mark.parametrize("numbers", [[2, 4, 5], "2,4-"])
+def test_rows_are_skipped_by_their_numbers(bedrock, numbers):
+    Path("in.csv").write_text("prompt\ntwo\nthree\nfour\nfive\n")
+    assert texts(run_batch(loop, "in.csv", skip_rows=numbers)) == ["three"]
+
+
+def test_dedupe_pays_once_for_identical_prompts(bedrock):
+    assert texts(run_batch(Loop(), ["a", "b", "a"], dedupe=True)) == ["a", "b", "a"]
+    assert len(bedrock.requests) == 2
+
+
+def test_a_sample_is_the_same_rows_each_time_and_not_the_first_ones(bedrock):
+    rows = [f"row {number}" for number in range(50)]
+    first, again = (texts(run_batch(Loop(), rows, sample=3)) for _ in range(2))
+    assert first == again != rows[:3]
+    assert (len(first), len(bedrock.requests)) == (3, 6)
+
+
+def test_an_outcome_says_whether_an_earlier_run_had_started_its_row(bedrock):
+    (failed,) = run_batch(loop.replace(max_turns=1), ["refund a"], journal="journal")
+    outcomes = list(run_batch(loop, ["refund a", "new"], journal="journal"))
+    assert [(each.done, each.is_retry) for each in (failed, *outcomes)] == [(False, False), (True, True), (True, False)]

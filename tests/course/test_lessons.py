@@ -13,6 +13,7 @@ from converse_loop import (
     ConverseLoopError,
     Loop,
     MaxTurnsExceeded,
+    ToolContext,
     add_assistant_message,
     add_user_message,
     chat,
@@ -359,3 +360,39 @@ def test_chat_takes_its_arguments_in_the_order_of_any_lesson(local_bedrock, by_p
     (request,) = local_bedrock.requests
     assert (request["system"], request["inferenceConfig"]["temperature"]) == ([{"text": "Be brief."}], 0.5)
     assert len(request["toolConfig"]["tools"]) == 1
+
+
+def test_run_tools_can_keep_an_exceptions_message_from_the_model():
+    parts = [{"toolUse": {"toolUseId": "a", "name": "fail", "input": {}}}]
+    told, kept = (said(run_tools(parts, tools=[fail], error_details=on)[0]["toolResult"]) for on in (True, False))
+    assert ("disk on fire" in told, "disk on fire" in kept, "OSError" in kept) == (True, False, True)
+
+
+def test_a_paused_conversation_takes_approvals_and_a_context(local_bedrock):
+    @tool(approval=True)
+    def whose(ctx: ToolContext) -> str:
+        return ctx.context
+
+    local_bedrock.script(call("whose"), "Done.")
+    messages = [user("Whose?")]
+    (pending,) = run_conversation(messages, [whose]).pending
+    assert run_conversation(messages, [whose], approvals={pending.id: True}, context="Ann's").text == "Done."
+    assert said(results(messages[2])[0]) == "Ann's"
+
+
+def test_a_conversation_gives_a_typed_answer(local_bedrock):
+    local_bedrock.script('{"value": 3}')
+    assert run_conversation([user("How many?")], output=int).output == 3
+
+
+def test_a_conversation_reports_to_on_event_as_well_as_to_on_text(local_bedrock):
+    local_bedrock.script("Hi.")
+    texts, events = [], []
+    run_conversation([user("Hi")], on_text=texts.append, on_event=events.append)
+    assert (texts, [event.to_dict()["type"] for event in events]) == (["Hi."], ["text_delta", "turn_end"])
+
+
+def test_chats_metadata_has_the_responses_metrics_and_trace(local_bedrock):
+    fields = {"metrics": {"latencyMs": 7}, "trace": {"promptRouter": {"invokedModelId": "routed"}}}
+    local_bedrock.script(reply("Hi.", **fields))
+    assert fields.items() <= chat([user("Hi")])["metadata"].items()

@@ -351,3 +351,24 @@ def test_a_mistake_is_refused_before_anything_is_spent(options, words):
     with pytest.raises(UsageError, match=words):
         evaluate(**{"loops": loop, "items": CASES, "expect": "label"} | options)
     assert bedrock.requests == []
+
+
+def test_always_passed_counts_the_cases_that_no_trial_missed():
+    answers = iter(["yes", "yes", "yes", "no"])
+    loop = answering(lambda _: next(answers), system="Agree.")
+    (score,) = evaluate(loop, CASES[:2], expect="label", trials=2, concurrency=1).values()
+    assert (score.passed, score.always_passed, score.system) == (0.75, 0.5, "Agree.")
+
+
+def test_a_comparison_gives_each_cases_difference_and_says_it_in_words():
+    loops = {"old": answering(lambda prompt: "yes" if prompt == "case 0" else "no"), "new": answering(lambda _: "yes")}
+    found = evaluate(loops, CASES, expect="label").compare("old", "new")
+    assert (found.baseline, found.other, found.differences) == ("old", "new", [0] + [1] * 9)
+    low, high = (100 * end for end in found.interval)
+    assert found.figures.startswith(f"new against old: +90.0 points (95% interval {low:+.1f} to {high:+.1f})")
+    assert found.conclusion.endswith("new is better than old.")
+
+
+def test_a_score_counts_the_tokens_of_all_its_trials():
+    loop = answering(lambda _: reply("yes", usage={"inputTokens": 90, "outputTokens": 10}))
+    assert evaluate({"a": loop}, CASES, expect="label", trials=2)["a"].tokens == 2000

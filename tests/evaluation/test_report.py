@@ -134,3 +134,12 @@ def test_long_names_and_labels_push_no_figure_out_of_view(browser, folder):
         browser.set_window_size(width, 900)
         cards = "[...document.querySelectorAll('main > .card, section .card')]"
         assert browser.execute_script(f"return {cards}.filter(card => card.scrollWidth > card.clientWidth)") == []
+
+
+def test_the_command_reuses_finished_trials_only_from_a_journal(local_bedrock):
+    local_bedrock.respond("a")
+    for journal, requests in [(["--journal", "trials"], 10), (["--journal", "trials"], 10), ([], 20)]:
+        assert (main(["eval", "cases.csv", "--expect", "label", *journal]), len(local_bedrock.requests)) == (
+            0,
+            requests,
+        )

@@ -305,3 +305,21 @@ def test_a_loop_runs_a_tool_object_from_the_registry(local_bedrock):
 def test_tools_that_were_never_connected_are_a_clear_error():
     with pytest.raises(ConverseLoopError, match="Connect first"):
         Loop(tools=mcp_tools(SERVER))
+
+
+def test_an_opened_server_serves_until_it_is_closed():
+    server = mcp_tools(SERVER)
+    tools = server.open()
+    try:
+        assert "3" in said(use(tools, "math_add", a=1, b=2))
+    finally:
+        server.close()
+    assert use(tools, "math_add", a=1, b=2)["status"] == "error"
+
+
+def test_refresh_asks_the_server_for_its_tools(monkeypatch):
+    monkeypatch.setattr(_tools, "PATIENCE", 600)
+    with mcp_tools([sys.executable, "-c", RAW_SERVER, "[]", '[{"name": "act"}]']) as tools:
+        assert tools == []
+        tools.refresh()
+        assert said(use(tools, "act", a=1)) == '{"a": 1}'

@@ -17,7 +17,7 @@ from converse_loop.events import Retry
 from converse_loop.testing import call, cut, delay, drop, error, raw, reasoning
 from tests.helpers import assistant, drive, results, said, user
 
-from .support import CLAUDE, CLAUDE_4_5, LLAMA, NOVA, PATIENCE, Bedrock, add, find, invalid, of_type, roles
+from .support import CLAUDE, CLAUDE_4_5, LLAMA, NOVA, OPAQUE, PATIENCE, Bedrock, add, find, invalid, of_type, roles
 
 THROTTLED, DOWN = error("ThrottlingException"), error("ServiceUnavailableException")
 
@@ -270,3 +270,22 @@ def test_advice_is_for_the_service_that_failed(operation, code, message, advice)
     failure = ClientError({"Error": {"Code": code, "Message": message}}, operation)
     advise(failure)
     assert [advice in note for note in failure.__notes__] == [True]
+
+
+def test_a_retry_event_has_the_error_and_the_delay_that_follows_it(bedrock, slept):
+    bedrock.script(THROTTLED, DOWN, "Hi.")
+    events = []
+    bedrock.loop(on_event=events.append).run("Go")
+    retries = of_type(events, Retry)
+    codes = ["ThrottlingException", "ServiceUnavailableException"]
+    assert [retry.error.response["Error"]["Code"] for retry in retries] == codes
+    assert [(retry.to_dict()["error"], retry.delay) for retry in retries] == list(zip(codes, slept, strict=True))
+
+
+def test_a_fallback_dict_gives_a_model_its_own_client_and_family(bedrock):
+    bedrock.respond(DOWN)
+    other = Bedrock(["Hi."], aliases={OPAQUE: CLAUDE})
+    entry = {"model": OPAQUE, "client": other.client(), "family": CLAUDE}
+    assert bedrock.loop(NOVA, system="Be brief.", fallback=[entry]).run("Go").text == "Hi."
+    (request,) = other.requests
+    assert (request["modelId"], bool(find(request, "cachePoint"))) == (OPAQUE, True)

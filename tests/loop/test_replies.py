@@ -1,5 +1,6 @@
 """What real models and accounts do: cut and declined replies, silence, markup, and blocks on a whole account."""
 
+import threading
 from types import SimpleNamespace
 
 import pytest
@@ -519,3 +520,18 @@ def test_a_malformed_part_is_named_and_not_quoted(bedrock, store):
     with pytest.raises(UsageError, match=r"malformed at messages\[0\]") as caught:
         bedrock.loop(sessions=store).run([{"image": {"format": "png", "source": "secret"}}], session="s")
     assert "secret" not in str(caught.value)
+
+
+@pytest.mark.parametrize(("options", "text"), [({}, "A week."), ({"stream_idle_timeout": None}, "Pears keep for")])
+def test_a_long_pause_in_the_text_is_waited_for_only_with_no_idle_timeout(bedrock, monkeypatch, silence, options, text):
+    def pausing(frames, between, wait):
+        for frame in frames:
+            yield frame
+            silence.runs = b"Pears" in frame
+            wait((0.3 if options else PATIENCE) * silence.runs)
+
+    looks_often = SimpleNamespace(**vars(threading) | {"TIMEOUT_MAX": 0.001})
+    monkeypatch.setattr("converse_loop._bedrock.wire.silence.threading", looks_often)
+    monkeypatch.setattr("converse_loop.testing._bedrock._paced", pausing)
+    bedrock.script("Pears keep for", "A week.")
+    assert watched("stream", bedrock, **options)[0].text == text

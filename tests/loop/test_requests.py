@@ -167,3 +167,33 @@ def test_a_known_failure_says_what_to_do(bedrock, failure, advice):
     with pytest.raises(ClientError) as caught:
         bedrock.loop().run("Hi")
     assert advice in caught.value.__notes__[0]
+
+
+@pytest.mark.parametrize(
+    "field",
+    [
+        {"modelId": NOVA},
+        {"additionalModelResponseFieldPaths": ["/stop_sequence"]},
+        {"performanceConfig": {"latency": "optimized"}},
+        {"projectIdentifier": "arn:aws:bedrock:us-east-1:000000000000:project/default"},
+    ],
+    ids=lambda field: next(iter(field)),
+)
+def test_converses_own_field_is_sent_on_every_turn(bedrock, field):
+    bedrock.script(call("add", a=1, b=2), "3")
+    Loop(client=bedrock.client(), tools=[add], **field).run("Add.")
+    assert [{name: request[name] for name in field} for request in bedrock.requests] == [field, field]
+
+
+def test_the_tools_of_a_tool_config_are_offered_beside_the_others(bedrock):
+    spec = {"name": "today", "description": "Give the date.", "inputSchema": {"json": {"type": "object"}}}
+    bedrock.script("Hi")
+    chat([user("Hi")], [add], toolConfig={"tools": [{"toolSpec": spec}]}, client=bedrock.client())
+    assert sorted(each["name"] for each in find(bedrock.requests, "toolSpec")) == ["add", "today"]
+
+
+def test_the_tool_choice_auto_forces_nothing_even_where_a_model_can_be_forced(bedrock):
+    bedrock.respond("Hi")
+    for choice in ("any", "auto"):
+        bedrock.loop(NOVA, tools=[add], tool_choice=choice).run("Hi")
+    assert [find(request, "toolChoice") for request in bedrock.requests] == [[{"any": {}}], []]

@@ -7,6 +7,7 @@ import pytest
 from botocore.exceptions import ClientError
 
 from converse_loop import Loop
+from converse_loop.errors import SessionBusy
 from converse_loop.events import ReasoningDelta, Retry, TextDelta, ToolCall, ToolResult, TurnEnd
 from converse_loop.sessions import SQLiteSessions
 from converse_loop.testing import call, cut, delay, error, raw, reasoning, reply
@@ -246,3 +247,28 @@ def test_a_filter_that_hits_midway_ends_the_reply_and_runs_no_call(bedrock, effe
     result = drive("stream", loop, "Go")
     assert (result.stop_reason, result.text, effects, bedrock.open_streams) == ("content_filtered", "So far", [], 0)
     assert loop.run([*result.messages, user("Still there?")]).text == "Yes."
+
+
+@streams
+def test_opening_a_stream_takes_its_session_before_the_model_is_asked(bedrock, interface):
+    def is_taken():
+        with pytest.raises(SessionBusy):
+            loop.run("Me first", session="s")
+        return not bedrock.requests
+
+    async def astream():
+        async with loop.astream("Go", session="s") as stream:
+            await stream.open()
+            assert is_taken()
+            return [event async for event in stream]
+
+    def stream():
+        with loop.stream("Go", session="s") as stream:
+            stream.open()
+            assert is_taken()
+            return list(stream)
+
+    bedrock.script("Hi.")
+    with SQLiteSessions(":memory:") as store:
+        loop = bedrock.loop(sessions=store)
+        assert shown(stream() if interface == "stream" else asyncio.run(astream())) == "Hi."

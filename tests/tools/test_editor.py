@@ -1,5 +1,7 @@
 """Anthropic's text editor tool."""
 
+import json
+
 import pytest
 
 from converse_loop import TOOLS, Loop, ToolRegistry, chat, run_conversation, tool
@@ -61,3 +63,19 @@ def test_a_placeholder_is_added_where_claude_has_no_ordinary_tool(local_bedrock)
     local_bedrock.script("Done.")
     chat([{"role": "user", "content": [{"text": "Go."}]}], text_editor="text_editor_20250728")
     assert offered(local_bedrock.requests[-1]) == ["unused"]
+
+
+@pytest.mark.parametrize(
+    ("command", "details"),
+    [
+        ("create", {"file_text": "a"}),
+        ("str_replace", {"old_str": "a", "new_str": "b"}),
+        ("insert", {"insert_line": 0, "insert_text": "a"}),
+        ("insert", {"insert_line": 1, "new_str": "a"}),
+    ],
+)
+def test_each_commands_arguments_are_described_to_another_model_and_reach_the_function(local_bedrock, command, details):
+    local_bedrock.script(call(NAME, command=command, path="a", **details), "Done.")
+    result = Loop("amazon.nova-lite-v1:0", text_editor=VERSION, tools={NAME: edit}).run("Go.")
+    assert details.keys() <= local_bedrock.requests[0].tools[0]["toolSpec"]["inputSchema"]["json"]["properties"].keys()
+    assert json.loads(said(results(result.messages[2])[0])) == [command, "a", details]
