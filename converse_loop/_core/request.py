@@ -18,7 +18,7 @@ class GivenResult(NamedTuple):
 
 
 class OwnContext(NamedTuple):
-    """What stays with a prompt if it is queued. Such a prompt joins no other run, whose tools would not get it."""
+    """What stays with a prompt if it is queued. Such a prompt neither joins nor resumes another's run."""
 
     value: Any
 

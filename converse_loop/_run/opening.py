@@ -64,8 +64,10 @@ class Opener:
         block_on(self._check_edits(state, request))
         past = records.past(state, request)
         if may_queue and state.queue and not past.same_request:
+            if not state.run.finished:  # A kill may have kept a child's call out of the approvers' queue.
+                keeper.save_now()
             self._post_prompt(request, is_behind_decision=True)
-            if state.run.finished or state.pending:
+            if state.run.finished or state.pending or request.own_context:
                 return self._queued()
             request = RunRequest(now=request.now)  # The calls that were approved run first.
         ahead = self._prompts_ahead(notes, request) if request.prompt else []

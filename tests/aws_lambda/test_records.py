@@ -407,6 +407,21 @@ def test_a_record_queued_behind_a_decision_keeps_its_context(store):
     assert (seen, list(store.list(pending=True))) == (["A", "B", "C"], [])
 
 
+def test_a_record_never_runs_an_approved_call_that_another_left_behind(store):
+    seen = []
+    loop = filing_loop(
+        store, [], approval=True, after_tool=lambda call, text, ctx: seen.append(ctx.context["messageId"])
+    )
+    handler = make_handler(loop, prompt_from=to_one_session)
+    handler(records(sqs("", "A")), Context())
+    decision = {"session": "s", "approvals": {loop.read("s").pending[0].id: True}, "context": {"messageId": "A"}}
+    with loop.stream(**decision) as events:
+        events.open()
+    assert (failures(handler(records(sqs("", "B")), Context())), seen) == ([], [])
+    handler(decision, Context())
+    assert (seen, texts(store.messages("s")).count("File it")) == (["A"], 2)
+
+
 def test_a_queued_records_answer_is_validated_with_its_own_context(store):
     seen, later = [], [records(sqs("", "B"))]
 
