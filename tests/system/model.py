@@ -81,7 +81,7 @@ def _next_intents(world, task):
 def _as_child(world, request, said):
     tool, order = re.search(r"<(\w+) (\S+)>", said).groups() if "<" in said else (None, None)
     turns = sum(message["role"] == "assistant" for message in request["messages"])
-    siblings = [effect.order for effect in world.attempts if tool and effect.order[:3] == order[:3]]
+    siblings = [begun for begun in world.begun if tool and begun[:3] == order[:3]]
     is_latest = order not in siblings or siblings[-1] == order  # A child that waited may have been overtaken.
     if tool and (turns == 0 or (turns < 3 and is_latest and world.happens("repeats", 0.4))):
         world.tell("    child:", tool, order)

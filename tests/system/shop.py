@@ -83,6 +83,7 @@ class Process:
             raise Injected("The process was killed.")
         effect = Effect(name, order, amount, ctx.idempotency_key if ctx else uuid.uuid4().hex, account)
         world.attempts.append(effect)
+        world.begun.append(order)
         world.contexts.append((order, ctx and ctx.context))
         self.step("tool")
         if world.happens("outages", 0.1):
@@ -117,6 +118,7 @@ class Process:
 
         def bulk(order: str, amount: int):
             """Refund an order, by a way round its approval."""
+            world.begun.append(order)
             return map(refund, [order], [amount])
 
         def start_job(order: str, amount: int, ctx: ToolContext) -> str:

@@ -72,6 +72,8 @@ class World:
         self.tasks = {}
         self.heard = set()
         self.effects, self.attempts = [], []
+        self.begun = []
+        """The order of each call to a tool that is not read-only, even one that then reached nothing."""
         self.approved = defaultdict(list)
         """By call id, the amounts that a person has agreed to."""
         self.denied = set()
