@@ -8,6 +8,7 @@ import pytest
 from converse_loop import Loop, ToolContext, errors, tool
 from converse_loop.sessions import SQLiteSessions
 from converse_loop.testing import LocalBedrock, call
+from tests.sessions.support import Clock, Watched
 
 
 @pytest.fixture
@@ -40,19 +41,6 @@ def test_a_jobs_result_does_not_count_as_a_side_effect_between_two_identical_cal
     assert len(shipped) == 1
 
 
-class FailingStore(SQLiteSessions):
-    """Refuses the writes whose numbers are in `failing`. A lease is always let go, as if it had run out."""
-
-    def __init__(self, failing):
-        super().__init__(":memory:")
-        self.failing, self._numbers = failing, itertools.count()
-
-    def write(self, session, holder, records, seconds=None):
-        if records and next(self._numbers) in self.failing:
-            raise ConnectionError("The store is down.")
-        super().write(session, holder, records, seconds)
-
-
 def with_a_child_that_refunds(store, refunds):
     @tool(approval=True)
     def refund() -> str:
@@ -69,11 +57,19 @@ def with_a_child_that_refunds(store, refunds):
 
 @pytest.mark.parametrize("failing", range(6))
 def test_a_childs_call_is_never_offered_for_approval_unless_the_child_was_stored(failing):
-    with FailingStore([failing]) as store:
-        loop = with_a_child_that_refunds(store, refunds := [])
+    refunds, writes = [], itertools.count()
+
+    class Store(SQLiteSessions):
+        def write(self, *arguments):
+            if next(writes) == failing:
+                raise ConnectionError("The store is down.")
+            super().write(*arguments)
+
+    with Store(":memory:") as store:
+        loop = with_a_child_that_refunds(store, refunds)
         with suppress(ConnectionError):
             loop.run("Refund it.", session="s")
-        store.failing = ()
+        failing = None
         if not ((seen := loop.read("s")) and seen.pending):
             seen = loop.run(None if seen else "Refund it.", session="s")
         assert loop.run(session="s", approvals={seen.pending[0].id: True}).done
@@ -81,13 +77,12 @@ def test_a_childs_call_is_never_offered_for_approval_unless_the_child_was_stored
 
 
 @pytest.mark.parametrize("down_from", range(6))
-def test_a_prompt_is_queued_only_behind_a_decision_that_approvers_can_see(down_from):
-    with FailingStore(range(down_from, 100)) as store:
-        loop = with_a_child_that_refunds(store, [])
-        with suppress(ConnectionError):
-            loop.run("Refund it.", session="s")
-        store.failing = ()
-        loop.run("Any news?", session="s", if_busy="queue")
-        for info in list(store.list(pending=True)):
-            loop.run(session="s", approvals={info.pending[0].id: True})
-        assert "Any news?" in str(store.messages("s"))
+def test_a_prompt_is_queued_only_behind_a_decision_that_approvers_can_see(store, monkeypatch, down_from):
+    loop = with_a_child_that_refunds(store, [])
+    with suppress(ConnectionError):
+        loop.replace(sessions=Watched(store, down_from)).run("Refund it.", session="s")
+    Clock(monkeypatch).advance(3600)  # Its lease runs out.
+    loop.run("Any news?", session="s", if_busy="queue")
+    for info in list(store.list(pending=True)):
+        loop.run(session="s", approvals={info.pending[0].id: True})
+    assert "Any news?" in str(store.messages("s"))
