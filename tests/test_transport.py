@@ -1,6 +1,8 @@
 """Our own client skips work that botocore would repeat, and must still behave as botocore does."""
 
 import gc
+import struct
+from zlib import crc32
 
 import boto3
 import pytest
@@ -133,6 +135,33 @@ def test_a_damaged_frame_is_never_believed(position):
     data[position] ^= 1
     with pytest.raises(BadReply, match="damaged"):
         drive("stream", Loop(client=LocalBedrock([raw(bytes(data))]).client(), max_retry_wait=0), "Hi")
+
+
+def prelude(size, headers_size):
+    sizes = struct.pack("!II", size, headers_size)
+    return sizes + struct.pack("!I", crc32(sizes))
+
+
+def frame_with(headers):
+    frame = prelude(16 + len(headers), len(headers)) + headers
+    return frame + struct.pack("!I", crc32(frame))
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        pytest.param(prelude(0, 0), id="no size"),
+        pytest.param(prelude(20, 100) + bytes(8), id="more headers than frame"),
+        pytest.param(prelude(2**31, 0), id="too large"),
+        pytest.param(frame_with(b"\x01a\x63"), id="a header of no known type"),
+        pytest.param(frame_with(b"\x01a\x04\x00"), id="half a header"),
+        pytest.param(frame_with(b"\x01\xff\x00"), id="a name that is no text"),
+        pytest.param(frame_with(b"\x01a\x00" * 2), id="one header twice"),
+    ],
+)
+def test_a_frame_that_makes_no_sense_is_a_bad_reply_though_its_checksums_are_right(data):
+    with pytest.raises(BadReply, match="damaged"):
+        drive("stream", Loop(client=LocalBedrock([raw(data)]).client(), max_retry_wait=0), "Hi")
 
 
 @pytest.mark.parametrize("is_on", [True, False])

@@ -6,7 +6,6 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from functools import lru_cache
 from typing import Any
 
 
@@ -118,12 +117,3 @@ class _HookedEvents:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._events, name)
-
-
-def parse_headers_once(buffer: Any) -> None:
-    """Keep an `EventStreamBuffer` from parsing the very same headers for every event.
-
-    This saves 10 ms of CPU for each 1,000 events.
-    """
-    with suppress(AttributeError):  # Another botocore.
-        buffer._header_parser.parse = lru_cache(16)(buffer._header_parser.parse)

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, TypeAlias, TypeVar
 
@@ -12,6 +12,7 @@ from ..._messages.parts import CallDelta, Part
 from ...errors import BadReply
 from ...events import ReasoningDelta, TextDelta
 from ..recovery.failures import StalledStream, came_midstream, quote
+from .frames import DamagedFrame, take_frames
 from .live_text import LiveText
 from .silence import SilenceAlarm
 
@@ -146,35 +147,32 @@ class ReplyStream:
 
 
 def _events(raw: Any, client: Any) -> Iterator[list[dict[str, Any]]]:
-    """The events of each network read. botocore finds the frames and checks them, and parses all but plain text."""
-    from botocore.eventstream import EventStreamBuffer, ParserError
-
-    buffer, start, has_frame = EventStreamBuffer(), b"", False
-    private.parse_headers_once(buffer)
+    """The events of each network read. botocore parses all but plain text."""
+    unread, start, has_frame = bytearray(), b"", False
     try:
         for chunk in raw.stream():
             start = start or chunk
-            buffer.add_data(chunk)
+            unread += chunk
             events: list[dict[str, Any]] = []
-            for message in buffer:
+            for headers, payload in take_frames(unread):
                 has_frame = True
-                if not (event := _plain_delta(message)):
+                if not (event := _plain_delta(headers, payload)):
                     yield events  # This one may be an error, so let out what came before it.
-                    events, event = [], _parse(message, client)
+                    events, event = [], _parse(headers, payload, client)
                 events.append(event)
             yield events
-    except ParserError as error:
+    except DamagedFrame as error:
         raise BadReply(f"The stream is damaged, or is no event stream. {quote(start)}") from error
     if not has_frame:
         raise BadReply(f"Bedrock's answer held no complete reply: the stream ended early. {quote(start)}")
 
 
-def _plain_delta(message: Any) -> dict[str, Any] | None:
+def _plain_delta(headers: Mapping[str, Any], payload: bytes) -> dict[str, Any] | None:
     """A piece of text, reasoning or input. Nearly every event is one, and it holds no blob that needs decoding."""
-    if message.headers.get(":event-type") != "contentBlockDelta":
+    if headers.get(":event-type") != "contentBlockDelta":
         return None
     try:
-        body = json.loads(message.payload.decode())
+        body = json.loads(payload.decode())
         ((kind, value),) = body["delta"].items()
         if kind != "text":
             value = value["input" if kind == "toolUse" else "text"]
@@ -183,19 +181,20 @@ def _plain_delta(message: Any) -> dict[str, Any] | None:
     return {"contentBlockDelta": body} if isinstance(value, str) else None
 
 
-def _parse(message: Any, client: Any) -> dict[str, Any]:
+def _parse(headers: Mapping[str, Any], payload: bytes, client: Any) -> dict[str, Any]:
     from botocore.exceptions import EventStreamError
     from botocore.parsers import EventStreamJSONParser
 
     shape = client.meta.service_model.operation_model("ConverseStream").output_shape.members["stream"]
-    response = message.to_response_dict()
+    is_error = headers.get(":message-type") in ("error", "exception")
+    response = {"status_code": 400 if is_error else 200, "headers": dict(headers), "body": payload}
     try:
         event: dict[str, Any] = EventStreamJSONParser().parse(response, shape)
     except (ValueError, TypeError, AttributeError) as error:
-        raise BadReply(f"An event of the stream could not be read. {quote(message.payload)}") from error
-    if response["status_code"] != 200:
+        raise BadReply(f"An event of the stream could not be read. {quote(payload)}") from error
+    if is_error:
         if not event.get("Error", {}).get("Code"):  # botocore drops an exception that its model does not list.
-            event["Error"] = {"Code": message.headers.get(":exception-type", ""), "Message": quote(message.payload)}
+            event["Error"] = {"Code": headers.get(":exception-type", ""), "Message": quote(payload)}
         raise EventStreamError(event, "ConverseStream")
     return event
 
