@@ -11,17 +11,15 @@ from functools import partial
 from typing import NamedTuple, TypeAlias
 
 from .._core import children, transitions
-from .._core.calls import Call, Stage
+from .._core.calls import Call
 from .._core.rules import Limits
-from .._core.state import State
 from .._core.steps import limits_within
 from .._messages.media import to_messages
 from .._messages.usage import summed
 from ..errors import LimitExceeded
 from ..events import Event, Spent, ToolCall, ToolProgress, ToolResult, TurnEnd
-from ..sessions._records import Records
 from .calls import Calls
-from .keeper import Keeper
+from .keeper import Keeper, recovered
 from .screening import screened_prompt
 from .setup import Setup, Surroundings
 from .tracing import Span
@@ -148,13 +146,3 @@ class Children:
                 assert call.child
                 ending = children.ending_of(state, call.child)._replace(seconds=self._seconds.get(call.id, 0.0))
                 yield from self._calls.record(call, ending, child.span)
-
-
-def recovered(state: State, records: Records) -> State:
-    """The state with what its children had stored when their run was killed. This blocks."""
-    for call in state.calls:
-        if call.stage is Stage.STARTED and call.child and call.child.outcome is None:
-            own = records.child(call.id)
-            if child := own.load():
-                state = children.follow_child(state, call.number, recovered(own.completed(child, 0), own))
-    return state

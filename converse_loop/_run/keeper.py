@@ -1,12 +1,12 @@
-"""Holding a run's state: storing it, and reporting the calls that have ended."""
+"""Holding a run's state: loading and storing it, and reporting the calls that have ended."""
 
 import copy
 import time
 from collections import deque
 from functools import partial
 
-from .._core import transitions
-from .._core.calls import Call
+from .._core import children, transitions
+from .._core.calls import Call, Stage
 from .._core.state import State
 from .._messages.outcomes import SUCCESSES
 from .._messages.usage import ModelCall, Purpose
@@ -39,6 +39,18 @@ class Keeper:
         """Record a model call that has ended. This is `Model`'s `on_call`."""
         self.meter.add(call, self.state, purpose)
 
+    def take(self, timeout: float | None = None, *, whole: bool = False) -> bool:
+        """Acquire the session and load it, and say whether it exists. This blocks.
+
+        What a kill had left in a child's records alone is stored at once, since lists show only what a parent has.
+        """
+        if (stored := self.records.take(timeout, whole=whole)) is None:
+            return False
+        self.state = recovered(stored, self.records)
+        if self.state is not stored:
+            self.save_now()
+        return True
+
     def save_now(self, *, release: bool = False) -> None:
         """This blocks."""
         self.records.save(self.state, release=release)
@@ -66,6 +78,16 @@ class Keeper:
         while self._owed:
             yield from self.announce(self._owed[0])
             yield _as_event(self._owed.popleft())
+
+
+def recovered(state: State, records: Records) -> State:
+    """The state with what its children had stored when their run was killed. This blocks."""
+    for call in state.calls:
+        if call.stage is Stage.STARTED and call.child and call.child.outcome is None:
+            own = records.child(call.id)
+            if child := own.load():
+                state = children.follow_child(state, call.number, recovered(own.completed(child, 0), own))
+    return state
 
 
 def _as_event(call: Call) -> ToolResult:

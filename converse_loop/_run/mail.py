@@ -13,7 +13,6 @@ from .._core.state import State
 from .._messages.parts import is_prompt, log
 from ..errors import SessionBusy, UsageError
 from ..sessions._notes import Note, Notes
-from .children import recovered
 from .keeper import Keeper
 from .waiting import Deadline, Stopped
 
@@ -134,8 +133,7 @@ def _heed_notes(keeper: Keeper) -> None:
     """The holder may have heeded the stop before it let go, and a second one would end the session's waits too."""
     records = keeper.records
     try:
-        if stored := records.take(None):
-            keeper.state = recovered(stored, records)
+        keeper.take()
         Mail(keeper, records.notes).open(time.time())
     finally:
         records.release()
@@ -144,8 +142,7 @@ def _heed_notes(keeper: Keeper) -> None:
 def _stop_at_rest(keeper: Keeper) -> bool:
     records, now = keeper.records, time.time()
     try:
-        stored = records.take(None)
-        if stopped := stored and runs.stop(recovered(stored, records), now):
+        if stopped := runs.stop(keeper.state, now) if keeper.take() else None:
             keeper.state = stopped
             keeper.save_now(release=True)
         return bool(stopped)

@@ -15,8 +15,7 @@ from .._tools.results import content_of, substance_of
 from ..errors import OutcomeUnknown, SessionBusy, StaleApproval, UsageError
 from ..sessions._notes import Note, with_key
 from .calls import note_of_edit
-from .children import recovered
-from .keeper import Keeper
+from .keeper import Keeper, recovered
 from .mail import Mail
 from .recall import MAX_WHOLE_CHARS
 from .runner import Runner
@@ -53,8 +52,7 @@ class Opener:
         return self._open_held(request, may_queue=may_queue)
 
     def _take(self, request: RunRequest) -> None:
-        if stored := self._records.take(self._scheduler.left(), whole=bool(request.regenerate)):
-            self._keeper.state = recovered(stored, self._records)
+        self._keeper.take(self._scheduler.left(), whole=bool(request.regenerate))
 
     def _open_held(self, request: RunRequest, *, may_queue: bool) -> bool:
         keeper, records = self._keeper, self._records
@@ -64,8 +62,6 @@ class Opener:
         block_on(self._check_edits(state, request))
         past = records.past(state, request)
         if may_queue and state.queue and not past.same_request:
-            if not state.run.finished:  # A kill may have kept a child's call out of the approvers' queue.
-                keeper.save_now()
             self._post_prompt(request, is_behind_decision=True)
             if state.run.finished or state.pending or request.own_context:
                 return self._queued()

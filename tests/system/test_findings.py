@@ -6,6 +6,7 @@ from contextlib import suppress
 import pytest
 
 from converse_loop import Loop, ToolContext, errors, tool
+from converse_loop.errors import UsageError
 from converse_loop.sessions import SQLiteSessions
 from converse_loop.testing import LocalBedrock, call
 from tests.sessions.support import Clock, Watched
@@ -86,3 +87,17 @@ def test_a_prompt_is_queued_only_behind_a_decision_that_approvers_can_see(store,
     for info in list(store.list(pending=True)):
         loop.run(session="s", approvals={info.pending[0].id: True})
     assert "Any news?" in str(store.messages("s"))
+
+
+def test_even_a_refused_request_lists_a_childs_call_that_a_kill_had_hidden(store, monkeypatch):
+    loop = with_a_child_that_refunds(watched := Watched(store), [])
+    loop.run("Refund it.", session="whole")
+    watched.down_from, watched.writes = len(watched.writes) - 1, []  # The child is stored, and its parent is not.
+    with pytest.raises(ConnectionError):
+        loop.run("Refund it.", session="s")
+    watched.down_from = None
+    Clock(monkeypatch).advance(3600)
+    assert [info.id for info in store.list(pending=True)] == ["whole"]
+    with pytest.raises(UsageError):
+        loop.run(session="s", approvals={"no such call": True})
+    assert {info.id for info in store.list(pending=True)} == {"s", "whole"}
