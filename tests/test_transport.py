@@ -153,6 +153,7 @@ def frame_with(headers):
         pytest.param(prelude(0, 0), id="no size"),
         pytest.param(prelude(20, 100) + bytes(8), id="more headers than frame"),
         pytest.param(prelude(2**31, 0), id="too large"),
+        pytest.param(prelude(2**20, 2**18), id="headers too large"),
         pytest.param(frame_with(b"\x01a\x63"), id="a header of no known type"),
         pytest.param(frame_with(b"\x01a\x04\x00"), id="half a header"),
         pytest.param(frame_with(b"\x01\xff\x00"), id="a name that is no text"),

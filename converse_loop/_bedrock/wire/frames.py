@@ -14,7 +14,7 @@ Frame: TypeAlias = tuple[Mapping[str, Any], bytes]
 
 _PRELUDE = struct.Struct("!III")  # The size of the whole frame, the size of its headers, and a checksum of those two.
 _CHECKSUM = 4
-_MAX_FRAME = 25 * 2**20  # The format allows a payload of 24 MiB, and 128 KiB of headers.
+_MAX_HEADERS, _MAX_PAYLOAD = 128 * 2**10, 24 * 2**20  # These are the format's own limits.
 
 
 class DamagedFrame(Exception):
@@ -26,7 +26,8 @@ def take_frames(data: bytearray) -> Iterator[Frame]:
     while len(data) >= _PRELUDE.size:
         size, headers_size, checksum = _PRELUDE.unpack_from(data)
         headers_end = _PRELUDE.size + headers_size
-        if checksum != crc32(data[: _PRELUDE.size - _CHECKSUM]) or not headers_end + _CHECKSUM <= size <= _MAX_FRAME:
+        is_legal = headers_size <= _MAX_HEADERS and 0 <= size - headers_end - _CHECKSUM <= _MAX_PAYLOAD
+        if not is_legal or checksum != crc32(data[: _PRELUDE.size - _CHECKSUM]):
             raise DamagedFrame("A frame's sizes are wrong.")
         if len(data) < size:
             return
