@@ -51,7 +51,8 @@ class CallerView:
             yield (self._standing.sight_of(happened) if isinstance(happened, ToolCall) else happened).to_dict()
         elif happened.type in _PUBLIC_FIELDS:
             seen = _public_fields(happened)
-            if isinstance(happened, TurnEnd) and self._is_a_call(happened.text):  # Only its end gives it away.
+            # A call that is written as text can be recognised only once the reply has ended.
+            if isinstance(happened, TurnEnd) and self._is_a_call(happened.text):
                 yield {"type": "retry", "error": "malformed_tool_use", "delay": 0.0}
                 seen["text"] = ""
             yield seen

@@ -271,7 +271,7 @@ def _taught(plan: Plan, lesson: Lesson) -> Plan:
 def _suspect_files(files: list[File], words: str) -> Iterator[Sequence[File]]:
     """The sets of files to try without. `files` are in the order in which they can best be spared."""
     named = [file for file in files if file.kind in words] or files
-    if "support" in words:  # Then it is their kind, and no single one.
+    if "support" in words:  # The model refuses a kind of file, and no single file.
         yield [file for file in named if file.from_tool]
         yield named
     elif re.search(_BAD_FILE, words) and not re.search(_TOO_MANY, words):

@@ -45,7 +45,8 @@ class View(NamedTuple):
         if not stored:
             return WHOLE
         end = len(messages)
-        if stored.get("model", model) != model:  # This one may take what that one could not, but for its reasoning.
+        # A new model may take what the old model refused, but never the old model's reasoning.
+        if stored.get("model", model) != model:
             return cls(reasoning_from=end)
         view = cls.stored(stored)
         starts: dict[str, Any] = {name: min(getattr(view, name), end) for name in _STARTS}

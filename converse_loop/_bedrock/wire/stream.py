@@ -157,7 +157,7 @@ def _events(raw: Any, client: Any) -> Iterator[list[dict[str, Any]]]:
             for headers, payload in take_frames(unread):
                 has_frame = True
                 if not (event := _plain_delta(headers, payload)):
-                    yield events  # This one may be an error, so let out what came before it.
+                    yield events  # This frame may be an error, so the earlier events go first.
                     events, event = [], _parse(headers, payload, client)
                 events.append(event)
             yield events
