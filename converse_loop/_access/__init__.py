@@ -1,5 +1,7 @@
 """All that the ways in know of a loop's insides: how to start a run, what a session holds, and a loop's traits."""
 
+from typing import TYPE_CHECKING
+
 from .._bedrock.recovery.failures import advise, fault_of
 from .._core.request import OwnContext
 from .._loop import complete, start
@@ -15,6 +17,9 @@ from .asking import is_written_call, settings, system_text, traits
 from .changing import declared_tools, rerouted, stubbed, with_tools
 from .reading import RunSummary, claim, has_heard, history, metadata, open_database, run_summary
 from .starting import check_arguments, check_parts, connect, first_calls, private_logs, require_prices
+
+if TYPE_CHECKING:  # Importing it would load sqlite3.
+    from ..sessions._sqlite.database import Database as Database
 
 __all__ = [
     "ANONYMOUS",

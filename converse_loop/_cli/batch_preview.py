@@ -7,8 +7,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from .. import Loop
 from .._access import traits
-from .._loop import Loop
 from .._messages.words import counted
 from ..batch import _survey
 from ..batch._estimate import SAMPLE_ROWS, Dollars, Estimate

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from .._loop import Loop
+from .. import Loop
 from ..batch._evaluation import Evaluation
 from ..batch._evaluation.judging import Criteria
 from ..batch._evaluation.scores import Trial

@@ -12,9 +12,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, cast
 
-from .. import get_current_datetime
+from .. import Loop, get_current_datetime
 from .._access import declared_tools, rerouted, with_tools
-from .._loop import Loop
 from .._messages.usage import OFFLINE
 from ..errors import UsageError
 from .terminal import Terminal

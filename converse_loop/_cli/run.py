@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import Any
 
-from .._loop import Loop
+from .. import Loop
 from .._messages.json import compact
 from .._options import RunOptions
 from .._result import Result

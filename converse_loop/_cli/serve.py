@@ -5,7 +5,7 @@ from argparse import Namespace
 from contextlib import ExitStack
 from typing import Any
 
-from .._loop import Loop
+from .. import Loop
 from ..errors import MissingExtra, UsageError
 from ..sessions import SQLiteSessions
 from .loading import find_app, load_loop

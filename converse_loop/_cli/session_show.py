@@ -6,8 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack
 
-from .. import _access
-from .._loop import Loop
+from .. import Loop, _access
 from .._messages.json import compact, plain
 from .._messages.parts import Part, is_call, parts_of
 from ..errors import UsageError

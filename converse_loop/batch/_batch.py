@@ -11,8 +11,8 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
+from .. import Loop
 from .._access import Run, fault_of
-from .._loop import Loop
 from .._messages import usage as _usage
 from .._messages.parts import log
 from ..errors import BatchStopped, WouldRepeat

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from .. import Loop
 from .._access import first_calls
-from .._loop import Loop
 from .._messages import usage as _usage
 from .._messages.media import to_messages
 from .._messages.tokens import estimated_tokens

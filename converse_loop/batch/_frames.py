@@ -3,7 +3,7 @@
 from contextlib import closing
 from typing import Any, TypeVar, cast
 
-from .._loop import Loop
+from .. import Loop
 from ..errors import MissingExtra, UsageError
 from ._input.records import Findings
 from ._input.tables import is_frame

@@ -18,7 +18,7 @@ from ..sessions import SessionStore
 from . import _notes
 
 if TYPE_CHECKING:
-    from ..sessions._sqlite.database import Database
+    from .._access import Database
 
 _VERSION = 2  # This is the version of the table. Its notes carry a format of their own.
 _TABLE = "CREATE TABLE records (session TEXT, name TEXT, value BLOB NOT NULL, PRIMARY KEY (session, name))"

@@ -11,8 +11,8 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
+from .. import Loop
 from .._access import RunSummary, holding, run_summary, settings, traits
-from .._loop import Loop
 from .._messages.json import digest
 from .._messages.usage import OFFLINE, Charge
 from ..errors import SessionError, UsageError, WouldRepeat

@@ -11,9 +11,8 @@ from functools import cached_property
 from hashlib import sha256
 from typing import Any
 
-from .. import get_current_datetime
+from .. import Loop, get_current_datetime
 from .._access import run_summary, settings, traits
-from .._loop import Loop
 from .._messages.json import digest
 from .._messages.media import to_messages
 from ..sessions import SessionStore

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
+from .. import Loop
 from .._access import connect, require_prices, traits
-from .._loop import Loop
 from .._messages.json import digest
 from ..errors import UsageError
 from ._cells import folded

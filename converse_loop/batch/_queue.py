@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
+from .. import Loop
 from .._access import holding
 from .._aws.clients import code_of
-from .._loop import Loop
 from .._messages.json import digest
 from .._messages.parts import log
 from ..errors import BatchStopped, ConverseLoopError, SessionBusy, UsageError, WouldRepeat

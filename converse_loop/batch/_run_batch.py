@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing, suppress
 from typing import Any
 from weakref import WeakSet
 
-from .._loop import Loop
+from .. import Loop
 from .._messages.parts import log
 from ..errors import UsageError
 from ..sessions import SessionStore

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+from .. import Loop
 from .._access import BatchRow, ModelTurn, Run, RunSummary, complete, start, traits
-from .._loop import Loop
 from .._options import RunOptions
 from .._result import Result
 from ..errors import BatchStopped, UsageError, WouldRepeat

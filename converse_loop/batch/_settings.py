@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from .. import Loop
 from .._access import settings
-from .._loop import Loop
 from .._messages.json import digest
 
 _BY_NAME = ("properties", "patternProperties", "$defs", "definitions")  # Their keys are names, and not keywords.

@@ -8,8 +8,8 @@ from dataclasses import fields, replace
 from functools import partial
 from typing import Any
 
+from ... import Loop
 from ..._access import connect, reading_only, require_prices, settings, stubbed, system_text
-from ..._loop import Loop
 from ..._messages.json import digest
 from ..._messages.parts import log
 from ...errors import BatchStopped, UsageError

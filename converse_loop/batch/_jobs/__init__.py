@@ -13,9 +13,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO, Any, NamedTuple, Self
 
+from ... import Loop
 from ..._access import ModelTurn, first_calls
 from ..._aws.clients import SharedClient, code_of
-from ..._loop import Loop
 from ..._messages import usage as _usage
 from ..._result import Result
 from ...errors import BatchStopped, UsageError

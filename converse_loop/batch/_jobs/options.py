@@ -3,8 +3,8 @@
 import re
 from typing import Any, NamedTuple
 
+from ... import Loop
 from ..._access import first_calls, traits
-from ..._loop import Loop
 from ...errors import UsageError
 from .._quota import Allowance
 
