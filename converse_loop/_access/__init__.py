@@ -14,7 +14,7 @@ from .._tools.reading_only import reading_only
 from ..sessions._lease import holding
 from ..sessions._store import ANONYMOUS, erase
 from .asking import is_written_call, settings, system_text, traits
-from .changing import declared_tools, rerouted, stubbed, with_tools
+from .changing import declared_tools, remote_tool, rerouted, stubbed, with_tools
 from .reading import RunSummary, claim, has_heard, history, metadata, open_database, run_summary
 from .starting import check_arguments, check_parts, connect, first_calls, private_logs, require_prices
 
@@ -50,6 +50,7 @@ __all__ = [
     "open_database",
     "private_logs",
     "reading_only",
+    "remote_tool",
     "require_prices",
     "rerouted",
     "run_summary",

@@ -6,7 +6,8 @@ from typing import Any
 
 from .._loop import Loop, setup_of
 from .._run import stand_ins
-from .._tools.marks import is_declared
+from .._tools.declare import declare
+from .._tools.marks import ToolOptions, is_declared
 from .._tools.toolbox import Function, Toolbox, Tools
 from ..errors import UsageError
 
@@ -39,3 +40,9 @@ def stubbed(loops: Collection[Loop[Any]], stubs: Mapping[str, Any]) -> list[Loop
 
 def _with_toolbox(loop: Loop[Any], toolbox: Any, **changes: Any) -> Loop[Any]:
     return loop.replace(tools=toolbox, **changes)
+
+
+def remote_tool(function: Function, schema: dict[str, Any], **options: Any) -> Function:
+    """`tool`, for a function that passes its arguments on to a server. They must fit the server's `schema`."""
+    declared: Function = declare(function, ToolOptions(schema=schema, **options))
+    return declared

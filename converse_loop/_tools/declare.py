@@ -61,13 +61,18 @@ def tool(function: Any = None, /, **options: Any) -> Any:
             be async.
         timeout: Seconds to wait for it. A sync tool then runs on another thread, which cannot be stopped.
     """
-    check_names(options, ToolOptions.__annotations__)
+    check_names(options, _Keywords.__annotations__)
     if function is None:
         return functools.partial(tool, **options)
     if isinstance(function, staticmethod | classmethod):
         return type(function)(tool(function.__func__, **options))
     if not callable(function):
         raise ToolDefinitionError(f"@tool takes a function, not {function!r}. To name a tool, use @tool(name=...).")
+    return declare(function, replace(options_of(function), **options))
+
+
+def declare(function: Callable[..., Any], mark: ToolOptions) -> Any:
+    """The function as a tool with exactly these options. Raises ToolDefinitionError."""
 
     # A wrapper, so that declaring a function twice can never change the first declaration's options.
     # The wrapper is also the last defence, for a tool reached through something that hid its need for approval.
@@ -84,7 +89,6 @@ def tool(function: Any = None, /, **options: Any) -> Any:
     async def call_async(*args: Any, **kwargs: Any) -> Any:
         return await call(*args, **kwargs)
 
-    mark = replace(options_of(function), **options)
     declared: Any = functools.wraps(function)(call_async if is_async(function) else call)
     declared.__name__ = name_of(function)
     setattr(declared, MARK, mark)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from typing import Any, NamedTuple
 
-from .. import tool
+from .._access import remote_tool
 from .._messages.json import digest
 from .._messages.parts import log
 from .._messages.words import unused
@@ -95,14 +95,16 @@ class ServerTools(list[Callable[..., Any]]):
         call.__name__ = self._name_for(listed["name"])
         hints = listed["annotations"] if policy.trust_hints and isinstance(listed.get("annotations"), dict) else {}
         read_only = hints.get("readOnlyHint") is True
-        options: dict[str, Any] = {
-            "description": str(listed.get("description") or listed.get("title") or ""),
-            "schema": listed.get("inputSchema") or {},
-            "idempotent": hints.get("idempotentHint") is True,
-            "approval": policy.approval and not read_only,
-        }
         try:
-            return tool(call, read_only=read_only, repeatable=policy.repeatable, **options)
+            return remote_tool(
+                call,
+                listed.get("inputSchema") or {},
+                description=str(listed.get("description") or listed.get("title") or ""),
+                read_only=read_only,
+                idempotent=hints.get("idempotentHint") is True,
+                repeatable=policy.repeatable,
+                approval=policy.approval and not read_only,
+            )
         except ToolDefinitionError as problem:
             log.warning("An MCP tool is left out: %s", problem)
             return None
