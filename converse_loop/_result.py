@@ -7,20 +7,12 @@ from typing import Any, Generic, Literal, TypeAlias, TypeVar
 
 from ._messages import usage as _usage
 from ._messages.json import plain
-from ._messages.parts import FINISHED, Message, log
+from ._messages.parts import FINISHED, LastReplyReason, Message, log
 from .events import Outcome, ToolCall, WaitingCall
 
 T = TypeVar("T")
 StopReason: TypeAlias = Literal[
-    # Converse's.
-    "end_turn",
-    "stop_sequence",
-    "max_tokens",
-    "guardrail_intervened",
-    "content_filtered",
-    "malformed_model_output",
-    "malformed_tool_use",
-    "model_context_window_exceeded",
+    LastReplyReason,
     # A limit's.
     "max_turns",
     "max_tool_calls",

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Self, TypeAlias
 from ._aws.clients import code_of
 from ._messages.json import plain
 from ._messages.outcomes import Outcome as Outcome
+from ._messages.parts import ReplyReason
 from ._messages.usage import Charge, Purpose, cost
 
 
@@ -68,7 +69,7 @@ class TurnEnd(_Billed):
 
     type = "turn_end"
     text: str
-    stop_reason: str
+    stop_reason: ReplyReason
     usage: dict[str, Any]
     citations: list[dict[str, Any]] = field(default_factory=list, kw_only=True)
     """The reply's citations, in Converse's form."""

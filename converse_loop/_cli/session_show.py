@@ -91,7 +91,7 @@ class _Timeline:
     def _turn(self, number: int, indent: str) -> Iterator[str]:
         if not (turn := self._unshown.pop(number, None)):
             return
-        usage, notes = turn.usage, [turn.stop_reason or "failed"]
+        usage, notes = turn.usage, [str(turn.stop_reason or "failed")]
         if turn.purpose == "summary":
             notes.append("for a summary")
         if turn.position is None and not indent:

@@ -11,6 +11,19 @@ from .json import plain
 Part: TypeAlias = dict[str, Any]
 Message: TypeAlias = dict[str, Any]
 TextKind: TypeAlias = Literal["text", "cited", "other"]
+LastReplyReason: TypeAlias = Literal[
+    "end_turn",
+    "stop_sequence",
+    "max_tokens",
+    "guardrail_intervened",
+    "content_filtered",
+    "malformed_model_output",
+    "malformed_tool_use",
+    "model_context_window_exceeded",
+]
+"""Converse's stop reasons that end a run."""
+ReplyReason: TypeAlias = Literal["tool_use", LastReplyReason]
+"""Why a reply ended. A reason that Converse adds later is passed on as it is."""
 
 log = logging.getLogger("converse_loop")
 log.addHandler(logging.NullHandler())
@@ -29,7 +42,7 @@ class Reply(TypedDict):
     """What `chat` returns."""
 
     parts: list[Part]
-    stop_reason: str
+    stop_reason: ReplyReason
     text: str
     usage: dict[str, Any]
     metadata: dict[str, Any]

@@ -1,10 +1,10 @@
 """Options turned into the request fields that this family accepts: thinking, sampling, length and tool choice."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from ..._messages.parts import log
-from ..families import UNKNOWN_FAMILY, Family
+from ..families import UNKNOWN_FAMILY, Effort, Family
 from ..options import Options
 
 # `maxTokens` is reserved against the quota when a request starts, so a huge default would cause throttling.
@@ -83,7 +83,7 @@ def _thinking_off(model: str, family: Family) -> dict[str, Any]:
     return {"thinking": {"type": family.thinking_off}} if family.thinking_off else {}
 
 
-def _thinking_on(model: str, family: Family, effort: str | None, budget: int | None) -> dict[str, Any]:
+def _thinking_on(model: str, family: Family, effort: Effort | None, budget: int | None) -> dict[str, Any]:
     """On a model that takes only a budget, each effort stands for one."""
     if family.thinking == "budget" or (family.thinking == "either" and budget):
         most = (family.max_tokens or DEFAULT_MAX_TOKENS) - _ANSWER_TOKENS
@@ -97,7 +97,7 @@ def _thinking_on(model: str, family: Family, effort: str | None, budget: int | N
     return _effort_fields(family, effort)
 
 
-def _effort_fields(family: Family, effort: str | None) -> dict[str, Any]:
+def _effort_fields(family: Family, effort: Effort | Literal["none"] | None) -> dict[str, Any]:
     level = {"output_config": {"effort": effort}} if effort else {}
     effort = effort or ("medium" if "medium" in family.efforts else "high")
     match family.thinking:

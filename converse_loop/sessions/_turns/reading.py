@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from ..._core.state import State
-from ..._messages.parts import Message
+from ..._messages.parts import Message, ReplyReason
 from ..._messages.stored import with_files
 from ..._messages.usage import Charge, Purpose, cost, summed
 from ...errors import SessionError
@@ -33,7 +33,7 @@ class Turn:
     model: str
     usage: dict[str, int]
     """The tokens that it was billed, which are an estimate if it was interrupted."""
-    stop_reason: str | None
+    stop_reason: ReplyReason | None
     """None if it failed or was interrupted."""
     error: str | None
     cache_miss: str | None
