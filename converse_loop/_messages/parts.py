@@ -130,12 +130,16 @@ def is_correction(text: str) -> bool:
     return text.startswith(CORRECTION) and ". Answer again, through the " in text
 
 
+def is_late_result(message: Message) -> bool:
+    parts = parts_of(message)
+    return message["role"] == "user" and bool(parts) and str(parts[0].get("text")).startswith(LATE_RESULT)
+
+
 def is_prompt(message: Message) -> bool:
     """Whether a person wrote some of this message."""
-    parts = parts_of(message)
-    if message["role"] != "user" or (parts and str(parts[0].get("text")).startswith(LATE_RESULT)):
+    if message["role"] != "user" or is_late_result(message):
         return False
-    return not all("toolResult" in part or is_correction(str(part.get("text"))) for part in parts)
+    return not all("toolResult" in part or is_correction(str(part.get("text"))) for part in parts_of(message))
 
 
 def last_prompt(messages: list[Message]) -> int | None:

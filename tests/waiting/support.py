@@ -1,7 +1,8 @@
 from converse_loop import Defer, Loop, ToolContext, tool
-from converse_loop.testing import LocalBedrock, call
+from converse_loop.testing import LocalBedrock, call, error
 
 BACKUP, QUESTION, DROP = call("backup", db="main"), call("ask", question="Which?"), call("drop", table="t")
+REFUSAL = error("ValidationException", "The messages are bad.")
 
 
 class Ops:
@@ -39,6 +40,10 @@ class Ops:
 
     def run(self, *input, **options):
         return self.loop.run(*input, session="s", **options)
+
+    def refuse(self, word):
+        """From here on, the model refuses any request that holds the word, and answers any other."""
+        self.bedrock.respond(lambda request: REFUSAL if word in str(request["messages"]) else "Answered.")
 
     def as_child(self, *script):
         """From here on, `loop` is a parent of the agent."""

@@ -1,6 +1,7 @@
 from contextlib import suppress
 
 import pytest
+from botocore.exceptions import ClientError
 
 from converse_loop import Approve, Defer, ToolContext, ToolError, run_tools, tool
 from converse_loop.errors import OutcomeUnknown, StaleApproval, UsageError
@@ -271,3 +272,15 @@ def test_an_answer_beside_a_call_outlasts_its_pause_but_not_the_next_prompt(memo
     paused = ops.run("Go")
     ended = ops.run(results={job.id: 1 for job in paused.waiting}, approvals={one.id: True for one in paused.pending})
     assert (ended.stop_reason, ended.text, ops.run("And now?").text) == ("no_answer", "The disk is full.", "")
+
+
+@pytest.mark.parametrize("is_stopped", [False, True])
+def test_a_late_result_is_answered_after_a_prompt_that_was_refused(memory, is_stopped):
+    ops = Ops(memory, BACKUP)
+    (job,) = ops.run("Back up").waiting
+    ops.refuse("Bad")
+    with pytest.raises(ClientError):
+        ops.run("Bad")
+    if is_stopped:
+        ops.loop.stop("s")
+    assert (ops.run(results={job.id: "12 GB"}).text, "12 GB" in ops.sent) == ("Answered.", True)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from ..._messages.outcomes import is_no_reply
-from ..._messages.parts import Message, is_prompt, last_prompt
+from ..._messages.parts import Message, is_late_result, is_prompt, last_prompt
 
 STUB_CHARS = 200
 _STARTS = ("reasoning_from", "result_media_from", "prompt_media_from", "results_from")
@@ -108,12 +108,13 @@ def latest_prompt(messages: list[Message]) -> int:
 
 
 def unanswered(messages: list[Message], view: View) -> list[int]:
-    """The user messages, newest first, that got no reply before another prompt came. They may have been refused."""
+    """The user messages, newest first, that got no reply before new input came. They may have been refused."""
+    inputs = {position for position, message in enumerate(messages) if is_prompt(message) or is_late_result(message)}
     return [
         position
-        for position in reversed(range(latest_prompt(messages)))
+        for position in reversed(range(max(inputs, default=0)))
         if messages[position]["role"] == "user"
-        and (is_prompt(messages[position + 1]) or is_no_reply(messages[position + 1]))
+        and (position + 1 in inputs or is_no_reply(messages[position + 1]))
         and view.shows(position)
         and position not in view.refused
     ]
