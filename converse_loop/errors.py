@@ -142,7 +142,7 @@ class LeaseLost(SessionError):
 
 
 class Unfinished(ConverseLoopError):
-    """A Lambda event reached its deadline, or a record got no answer. Sending it again goes on from there."""
+    """A Lambda event reached its deadline, or a record left work without an answer. Sending it again goes on."""
 
     def __init__(self, message: str, session: str | None = None) -> None:
         super().__init__(message)

@@ -16,6 +16,8 @@ from .verdicts import open_with_verdicts
 _LIMITS = {limit.stop_reason for limit in LimitExceeded.__subclasses__()}
 _AT_REST = (*FINISHED, "approval", "waiting", "stopped")
 """The outcomes after which resuming has nothing to do."""
+MAX_TAKEOVERS = 2
+"""A run that can never be finished must not hold up its session for good."""
 
 
 def open_session(
@@ -37,7 +39,23 @@ def open_session(
     if not opening.goes_on:
         return opening
     state = _answering(redeployed(opening.state, rules), request)
-    return opening._replace(state=with_run(state, outcome=None))
+    if not past.same_request and (request.prompt or request.regenerate or (request.results and request.own_context)):
+        is_unattended = (request.is_queued or request.own_context) and request.can_be_left
+        state = state._replace(unattended=request.name if is_unattended else None)
+    return opening._replace(state=with_run(state, outcome=None, takeovers=state.run.takeovers + request.is_takeover))
+
+
+def takeover(state: State) -> RunRequest | None:
+    """The request that finishes a run which a record or a queued prompt began, if it was left without an answer.
+
+    A new prompt would supersede that run, and the model would then act on both prompts with the new one's context.
+    """
+    run = state.run
+    is_left = run.outcome == "no_answer" if run.finished else run.outcome not in _LIMITS
+    if not (state.unattended and is_left and run.takeovers < MAX_TAKEOVERS):
+        return None
+    key, fingerprint = next(iter(run.requests.items()), (None, ""))
+    return RunRequest(key=key, fingerprint=fingerprint, is_takeover=True)
 
 
 def _answering(state: State, request: RunRequest) -> State:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from .._messages.json import digest
+from .._messages.json import digest, is_json
 from .._messages.parts import Message, parts_of
 from ..errors import RequestConflict, UsageError
 from .calls import Decision, Ending
@@ -18,7 +18,7 @@ class GivenResult(NamedTuple):
 
 
 class OwnContext(NamedTuple):
-    """What stays with a prompt if it is queued. Such a prompt neither joins nor resumes another's run."""
+    """A context that is stored with its request, for whoever runs it. Such a request joins no other's run."""
 
     value: Any
 
@@ -44,6 +44,18 @@ class RunRequest(NamedTuple):
     labels: Sequence[Mapping[str, Any]] = ()
     """JSON to store beside each message of its prompt, by which a way in knows the message again."""
     own_context: OwnContext | None = None
+    is_takeover: bool = False
+    """Whether it finishes another's run, to make way for a later request."""
+
+    @property
+    def can_be_left(self) -> bool:
+        """Whether it can be left to somebody else, who needs its own context if it has one."""
+        return self.own_context is None or is_json(self.own_context.value)
+
+    @property
+    def name(self) -> str:
+        """What it is known by among a session's requests."""
+        return self.key or self.verdicts_key
 
     @property
     def verdicts(self) -> dict[str, str]:

@@ -52,6 +52,8 @@ class RunState(NamedTuple):
     citations: tuple[Part, ...] = ()
     late: tuple[tuple[int, Call], ...] = ()
     """The calls whose late results it has heard, each after the position of the message that has its content."""
+    takeovers: int = 0
+    """How often a later request has tried to finish it."""
 
 
 class ClosedReply(NamedTuple):
@@ -127,6 +129,8 @@ class State(NamedTuple):
     metadata: Mapping[str, Any] = {}
     use_tool: str | None = None
     """The tool whose calls in this history stand for calls to the tools that they name."""
+    unattended: str | None = None
+    """The key of the request that is being answered, if others may finish its runs. Its context is stored under it."""
     closed: tuple[ClosedReply, ...] = ()
     """The replies closed since the state was loaded. Each is stored once, and read only to list calls."""
     unreported: tuple[Call, ...] = ()

@@ -40,6 +40,8 @@ class RunArguments:
     approver: Approver | None = None
     labels: Sequence[Mapping[str, Any]] = ()
     own_context: OwnContext | None = None
+    is_redelivered: bool = False
+    """Whether the request comes again if it fails. It then fails for as long as it leaves others' work unfinished."""
 
     def __post_init__(self) -> None:
         for name, value in (("session", self.session), ("request_id", self.request_id)):

@@ -5,11 +5,12 @@ way the two meet, one of them sees the note.
 """
 
 import time
+from collections.abc import Collection
 from contextlib import suppress
 
 from .._core import opening, runs, verdicts
 from .._core.request import RunRequest
-from .._core.state import State
+from .._core.state import State, with_run
 from .._messages.parts import is_prompt, log
 from ..errors import SessionBusy, UsageError
 from ..sessions._notes import Note, Notes
@@ -22,18 +23,21 @@ _HANDOVER_SECONDS = 0.5
 
 
 class Mail:
-    """The holder's side, for one run. Every method blocks."""
+    """The holder's side, for one run. Every method blocks. The `tried` requests are left for another holder."""
 
-    def __init__(self, keeper: Keeper, notes: Notes) -> None:
-        self._keeper, self._notes, self._has_held = keeper, notes, False
+    def __init__(self, keeper: Keeper, notes: Notes, tried: Collection[str] = ()) -> None:
+        self._keeper, self._notes, self._tried, self._has_held = keeper, notes, tried, False
+
+    def has_tried(self, request: RunRequest) -> bool:
+        return request.name in self._tried
 
     def open(self, now: float) -> list[Note]:
         """Apply the stops that were meant for an earlier run, and give the other notes."""
         keeper, notes, self._has_held = self._keeper, self._notes.read(), True
         earlier = [note for note in notes if note.request is None and note.at <= now]
         sent_at = _latest_stop(earlier, keeper.state)
-        if sent_at and keeper.state.messages and (state := runs.stop(keeper.state, sent_at)):
-            keeper.state = state
+        if sent_at and keeper.state.messages:  # Even if the run has ended, the stop holds back what was queued.
+            keeper.state = runs.stop(keeper.state, sent_at) or with_run(keeper.state, stopped_at=sent_at)
             keeper.save_now()
         self._notes.discard(earlier)
         return [note for note in notes if note.request]
@@ -57,6 +61,8 @@ class Mail:
         before, taken = keeper.state, []
         for note in notes:
             if note.request and note.request.results:
+                if note.request.own_context:
+                    continue
                 self._take_result(note.request)
             elif note.request and self._is_new(note.request, keeper.state):
                 # Each prompt that a decision held up gets a turn, since its own calls may need deciding.
@@ -76,13 +82,14 @@ class Mail:
             self._keeper.records.keep_verdicts(request.verdicts, request.verdicts_key)
             self._keeper.state = verdicts.join(self._keeper.state, request, request.verdicts_key)
 
-    def next_request(self) -> RunRequest | None:
-        """After letting go of a session whose run has finished: what has come meanwhile, and should begin a run now.
+    def next_request(self, *, has_failed: bool) -> RunRequest | None:
+        """After letting go of a session: what has come meanwhile, and should begin a run now.
 
+        The last run must have finished, unless it `has_failed` and would fail again.
         A request that was a repeat, or was refused, must ask too, since senders leave their notes to any holder.
         """
         state = self._keeper.records.latest
-        if not (self._has_held and state and state.run.finished):
+        if not (self._has_held and state and (state.run.finished or has_failed)):
             return None
         notes = self._notes.read()
         self._notes.discard([note for note in notes if note.request is None and note.at <= state.run.stopped_at])
@@ -90,7 +97,9 @@ class Mail:
             return RunRequest(now=max(time.time(), sent_at))  # Opening the session applies the stop.
         for note in notes:
             request = note.request
-            if request and note.at > state.run.stopped_at and (request.results or not state.queue):
+            if request is None or self.has_tried(request):
+                continue
+            if note.at > state.run.stopped_at and (request.results or not state.queue):
                 if self._is_new(request, state):
                     return request._replace(now=time.time())
                 self._notes.discard([note])

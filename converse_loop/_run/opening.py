@@ -1,5 +1,6 @@
 """Opening a conversation for a request: taking its session or adopting its history, or leaving it for later."""
 
+import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,7 +8,7 @@ from .._core import bare, deciding, opening, verdicts
 from .._core.calls import Call, Ending
 from .._core.request import GivenResult, Opening, RunRequest, check_same_prompt, result_name
 from .._core.state import RunState, State
-from .._messages.json import digest, is_json
+from .._messages.json import digest
 from .._messages.parts import parts_of
 from .._tools.failures import failure_content
 from .._tools.redaction import redacted
@@ -23,6 +24,13 @@ from .setup import Setup
 from .waiting import Scheduler, Steps, block_on
 
 
+class Behind(Exception):
+    """The session has an `earlier` request to run before this one."""
+
+    def __init__(self, earlier: RunRequest) -> None:
+        self.earlier = earlier
+
+
 class Opener:
     """Each `open_` method sets the keeper's state, and says whether the run is to work on it."""
 
@@ -31,8 +39,13 @@ class Opener:
         self._runner, self._mail, self._records = runner, mail, keeper.records
         self._sent: Mapping[str, Any] = {}
 
-    def open_session(self, request: RunRequest, results: Mapping[str, Any], *, may_queue: bool) -> bool:
-        """This blocks. `results` are as the caller sent them, since their hooks depend on their calls."""
+    def open_session(
+        self, request: RunRequest, results: Mapping[str, Any], *, may_queue: bool, keeps_its_turn: bool
+    ) -> bool:
+        """This blocks. `results` are as the caller sent them, since their hooks depend on their calls.
+
+        A prompt that may be queued and `keeps_its_turn` raises Behind, where it would overtake another request.
+        """
         self._sent, may_queue = results, may_queue and bool(request.prompt) and not request.regenerate
         if any("text" not in part for message in request.prompt for part in parts_of(message)):
             self._runner.model.check(request.prompt)
@@ -49,25 +62,27 @@ class Opener:
                 self._take(request)
             except SessionBusy:
                 return self._queued()
-        return self._open_held(request, may_queue=may_queue)
+        return self._open_held(request, may_queue=may_queue, keeps_its_turn=may_queue and keeps_its_turn)
 
     def _take(self, request: RunRequest) -> None:
         self._keeper.take(self._scheduler.left(), whole=bool(request.regenerate))
 
-    def _open_held(self, request: RunRequest, *, may_queue: bool) -> bool:
+    def _open_held(self, request: RunRequest, *, may_queue: bool, keeps_its_turn: bool) -> bool:
         keeper, records = self._keeper, self._records
         notes = self._mail.open(request.now) if self._mail else []
         state = keeper.state
         request = self._with_results(request, state)
         block_on(self._check_edits(state, request))
         past = records.past(state, request)
-        if may_queue and state.queue and not past.same_request:
-            self._post_prompt(request, is_behind_decision=True)
-            if state.run.finished or state.pending or request.own_context:
-                return self._queued()
-            request = RunRequest(now=request.now)  # The calls that were approved run first.
-        ahead = self._prompts_ahead(notes, request) if request.prompt else []
-        opened = opening.open_session(state, request, past, self._setup.rules, ahead)
+        was_stopped = keeps_its_turn and state.run.stopped_at > request.now  # The stop came while it made way.
+        if may_queue and (state.queue or was_stopped) and not past.same_request:
+            self._post_prompt(request, is_behind_decision=bool(state.queue))
+            return self._queued()
+        ahead = self._prompts_ahead(notes, request) if request.prompt and not past.same_request else []
+        joining = [earlier for earlier in ahead if not (earlier.own_context or request.own_context)]
+        if keeps_its_turn and not state.queue and past.same_request is not state:
+            self._make_way([opening.takeover(state), *(earlier for earlier in ahead if earlier not in joining)])
+        opened = opening.open_session(state, request, past, self._setup.rules, joining)
         if opened.goes_on:
             self._require_prices()
             records.keep_opening(opened, request)
@@ -82,10 +97,14 @@ class Opener:
         for note in notes:
             if note.request is None or note.request.key == request.key:
                 break
-            can_join = note.request.prompt and not (note.request.own_context or request.own_context)
-            if can_join and not self._records.past(self._keeper.state, note.request).same_request:
+            if note.request.prompt and not self._records.past(self._keeper.state, note.request).same_request:
                 ahead.append(note.request)
         return ahead
+
+    def _make_way(self, requests: list[RunRequest | None]) -> None:
+        for earlier in requests:
+            if earlier and self._mail and not self._mail.has_tried(earlier):
+                raise Behind(earlier._replace(now=time.time()))
 
     # While another run holds the session.
 
@@ -115,7 +134,9 @@ class Opener:
         if not (new or unseen):
             return self._repeated(verdicts.repeat_verdicts(state, past.same_verdicts))
         for call_id, given in {**new, **unseen}.items():
-            standing = records.notes.post(Note(request.now, RunRequest(results={call_id: given}))).request
+            standing = self._post(
+                RunRequest(results={call_id: given}, now=request.now, own_context=request.own_context)
+            )
             if standing and standing.results[call_id].fingerprint != given.fingerprint:
                 raise verdicts.has_result(call_id)
         return True
@@ -127,10 +148,14 @@ class Opener:
         return False
 
     def _post_prompt(self, request: RunRequest, *, is_behind_decision: bool) -> None:
-        if request.own_context and not is_json(request.own_context.value):
-            raise SessionBusy("The prompt cannot be queued, since its context is not JSON. Send it again later.")
-        if standing := self._records.notes.post(Note(request.now, request, is_behind_decision)).request:
+        if standing := self._post(request, is_behind_decision=is_behind_decision):
             check_same_prompt(request, standing.fingerprint)
+
+    def _post(self, request: RunRequest, *, is_behind_decision: bool = False) -> RunRequest | None:
+        """This gives the request that stands in the inbox under the same name, which may be an earlier one."""
+        if not request.can_be_left:
+            raise SessionBusy("The request cannot be queued, since its context is not JSON. Send it again later.")
+        return self._records.notes.post(Note(request.now, request, is_behind_decision)).request
 
     def _queued(self) -> bool:
         state = self._keeper.state

@@ -8,13 +8,11 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
-from .._aws.clients import code_of
 from .._core import bare, runs, transitions
 from .._core.report import as_running, result_of
-from .._core.request import RunRequest
+from .._core.request import OwnContext, RunRequest
 from .._core.state import State
 from .._messages.media import to_messages
-from .._messages.parts import log
 from .._result import Result, log_unknown
 from ..errors import LimitExceeded, SessionBusy, UsageError
 from ..events import Event
@@ -25,7 +23,8 @@ from .arguments import RunArguments
 from .keeper import Keeper
 from .mail import Mail
 from .model import Gate, ModelTurn
-from .opening import Opener
+from .opening import Behind, Opener
+from .others import Others, would_fail_again
 from .runner import Runner
 from .screening import screened_prompt
 from .setup import Setup, Surroundings
@@ -77,6 +76,7 @@ class Run:
         self._parent = Span.root(content=setup.trace_content, session=given.session)
         self._is_open = False
         self._mail: Mail | None = None
+        self._tried: set[str] = set()
         self._answers: Answers | None = None
         self._result: Result[Any] | None = None
 
@@ -109,40 +109,50 @@ class Run:
     def steps(self) -> Steps[None]:
         model = self._setup.routes[0].options.model
         with self._parent.child("invoke_agent", None, {"request.model": model}) as span:
+            others = Others(self._given, self.scheduler, partial(self._serve_other, span), self._tried)
             try:
-                yield from self._guarded(self._serve_caller(span))
-            except (UsageError, SessionBusy):
-                yield from relay(self._serve_latecomers(span), self._to_listener_alone)
+                yield from self._guarded(self._serve_caller(span, others))
+            except Exception as error:
+                is_refused = isinstance(error, UsageError | SessionBusy)
+                if self._mail and (is_refused or would_fail_again(error)):
+                    self._result = self.result
+                    later = others.serve_later(self._next_request, has_failed=not is_refused)
+                    yield from relay(later, self._to_listener_alone)
                 raise
             if span.is_recorded:
                 span.set_usage(self.result.usage, self.result.stop_reason)
-            yield from self._serve_latecomers(span)
+            if self._mail:
+                yield from others.serve_later(self._next_request)
 
-    def _serve_caller(self, span: Span) -> Steps[None]:
+    def _serve_caller(self, span: Span, others: Others) -> Steps[None]:
         self._setup = yield from self._setup.current(self.scheduler)
         blocks = not isinstance(self._given.input, str | None) or self._setup.before_prompt is not None
         request = yield from self.scheduler.finish(self._request, blocks=blocks)
-        yield from self._serve(request, span, is_callers=True)
+        while True:
+            try:
+                return (yield from self._serve(request, span, is_callers=True))
+            except Behind as behind:
+                earlier = behind.earlier
+            yield from self.scheduler.finish(self._keeper.records.release)
+            yield from self._keeper.report()
+            yield from others.serve_earlier(earlier)
+            self._keeper = self._new_keeper()
 
     def _request(self) -> RunRequest:
         request = self._given.for_core()
         return request._replace(prompt=screened_prompt(request.prompt, self._setup, self._around))
 
-    def _serve_latecomers(self, span: Span) -> Steps[None]:
-        """What was queued too late for the caller's run gets runs of its own. The caller keeps its own result."""
+    def _next_request(self, *, has_failed: bool) -> RunRequest | None:
+        """Only the latest run's mail knows how the session was left."""
+        return self._mail.next_request(has_failed=has_failed) if self._mail else None
+
+    def _serve_other(self, span: Span, request: RunRequest) -> Steps[str | None]:
+        keeper = self._keeper = self._new_keeper()
         try:
-            while self._mail and (request := (yield from self.scheduler.finish(self._mail.next_request))):
-                if self.scheduler.left() == 0 and (request.prompt or request.results):  # A stop takes no time.
-                    return
-                self._keeper = self._new_keeper()
-                try:
-                    yield from self._guarded(self._serve(request, span, is_callers=False))
-                finally:  # The request's sender has gone, so only the log can be told.
-                    log_unknown(result_of(self._keeper.state), self._given.session)
-        except SessionBusy:  # The run that has taken the session hears it.
-            return
-        except Exception as error:
-            log.error("A queued request failed with %s. Resume the session %r.", code_of(error), self._given.session)
+            yield from self._guarded(self._serve(request, span, is_callers=False))
+        finally:  # The request's sender has gone, so only the log can be told.
+            log_unknown(result_of(keeper.state), self._given.session)
+        return keeper.state.run.outcome
 
     def _to_listener_alone(self, event: Event) -> list[Event]:
         """The consumer of a stream that was refused must hear of that before any event."""
@@ -167,17 +177,17 @@ class Run:
 
     def _serve(self, request: RunRequest, span: Span, *, is_callers: bool) -> Steps[None]:
         keeper, scheduler, is_stored = self._keeper, self.scheduler, self._keeper.records.is_stored
-        box = self._mail = Mail(keeper, keeper.records.notes) if is_stored and not self._row else None
+        box = self._mail = Mail(keeper, keeper.records.notes, self._tried) if is_stored and not self._row else None
         around = self._around._replace(check_for_stop=box.check_for_stop) if box else self._around
         if request.is_queued and request.own_context:
             around = around._replace(context=request.own_context.value)
-        runner = Runner(self._setup, around, keeper, span)
-        self._answers = runner.answers
-        runner.given_turn = self._row.first_turn if self._row else None
+        runner = self._new_runner(around, span)
         opener = Opener(self._setup, scheduler, keeper, runner, box)
         try:
             if is_stored:
-                yield from scheduler.finish(partial(self._open_session, opener, request, is_callers=is_callers))
+                open_it = partial(self._open_session, opener, request, is_callers=is_callers)
+                if inherited := (yield from scheduler.finish(open_it)):
+                    runner = self._new_runner(around._replace(context=inherited.value), span)
             else:
                 self._is_open = yield from opener.open_history(request)
             if is_callers:
@@ -193,12 +203,23 @@ class Run:
         yield from scheduler.finish(partial(self._close, runner.answers, is_callers), blocks=is_stored)
         yield from keeper.report()
 
-    def _open_session(self, opener: Opener, request: RunRequest, *, is_callers: bool) -> None:
+    def _new_runner(self, around: Surroundings, span: Span) -> Runner:
+        runner = Runner(self._setup, around, self._keeper, span)
+        runner.given_turn, self._answers = self._row.first_turn if self._row else None, runner.answers
+        return runner
+
+    def _open_session(self, opener: Opener, request: RunRequest, *, is_callers: bool) -> OwnContext | None:
+        """This gives the stored context that the run goes on with, if the request has none to give it."""
         results = (self._given.results or {}) if is_callers else {}
         may_queue = request.is_queued or self._given.if_busy == "queue"
-        self._is_open = opener.open_session(request, results, may_queue=may_queue)
+        keeps_its_turn = is_callers and self._given.is_redelivered
+        self._is_open = opener.open_session(request, results, may_queue=may_queue, keeps_its_turn=keeps_its_turn)
         if self._is_open and not (self._row and request.prompt):  # A batch still has the prompt after a kill.
             self._keeper.save_now()
+        has_context = request.own_context or (is_callers and self._given.context is not None)
+        if has_context or request.prompt or not self._is_open:
+            return None
+        return self._keeper.records.own_context(self._keeper.state)
 
     def _close(self, answers: Answers, is_callers: bool) -> None:
         keeper = self._keeper

@@ -30,6 +30,7 @@ class AllowedRun:
     labels: Sequence[Mapping[str, Any]] = ()
     """What to store beside each message of the prompt."""
     own_context: _access.OwnContext | None = None
+    is_redelivered: bool = False
 
     @property
     def session(self) -> str | None:
@@ -52,6 +53,7 @@ class AllowedRun:
             must_exist=self.must_exist,
             labels=self.labels,
             own_context=self.own_context,
+            is_redelivered=self.is_redelivered,
             by_user=by_user,
             approver=approver,
         )

@@ -117,7 +117,7 @@ class RecordBatch:
         """A record is queued by default, because its sender is not there to learn that it withdrew an approval."""
         if event.get("stop"):
             raise UsageError("A record may come twice, and would then stop a later run. Send 'stop' as a direct event.")
-        run = _direct.run_for(self.owners, event, record_id(record))
+        run = replace(_direct.run_for(self.owners, event, record_id(record)), is_redelivered=True)
         if event.get("if_busy") is None and run.session and run.prompt is not None and not event.get("regenerate"):
             run.options["if_busy"] = "queue"
         traits, context = _access.traits(run.loop), run.options["context"]

@@ -29,6 +29,7 @@ def write_state(state: State) -> Json:
         "answered_at": state.answered_at,
         "metadata": state.metadata,
         "use_tool": state.use_tool,
+        "unattended": state.unattended,
     }
 
 
@@ -48,6 +49,7 @@ def read_state(head: Json) -> State:
         stored_title=head["info"]["title"] if head["info"] else "",
         metadata=head["metadata"],
         use_tool=head.get("use_tool"),
+        unattended=head.get("unattended"),
     )
 
 
@@ -75,6 +77,7 @@ def _write_run(run: RunState) -> Json:
         "withdrawn": _write_whole(run.withdrawn),
         "citations": run.citations,
         "late": [[position, *_write_whole([call])] for position, call in run.late],
+        "takeovers": run.takeovers,
     }
 
 
@@ -102,6 +105,7 @@ def _read_run(run: Json) -> RunState:
         withdrawn=_read_whole(run["withdrawn"]),
         citations=tuple(run["citations"]),
         late=tuple((position, read_call(_as_asked(call), call)) for position, call in run["late"]),
+        takeovers=run.get("takeovers", 0),
     )
 
 

@@ -10,6 +10,7 @@
     w/<place>/<index>    the whole text of a result that was cut
     d/<call id>          a decision that was made on a call. With "=result", a result that came for it
     e/<call id>          the position and the outcome of a call's late result
+    k/<key>              the context that a record came with, for whoever finishes its run
     r/<key>              the state in which an earlier request ended
     a/<call id>/...      all of the above, for a loop that was used as a tool
     t/..., x/...         the record of model calls, children's included. See `_turns.log`

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .._core.calls import Ending
-from .._core.request import Opening, Past, RunRequest
+from .._core.request import Opening, OwnContext, Past, RunRequest
 from .._core.state import UNREAD, State
 from .._messages.parts import Message
 from . import _fields, _format, _migration
@@ -148,6 +148,11 @@ class Records:
         records, names = self._read("l/"), (f"l/{_format.place(state, at)}" for at in range(len(state.messages)))
         return {position: decode(records[name]) for position, name in enumerate(names) if name in records}
 
+    def own_context(self, state: State) -> OwnContext | None:
+        """The context that came with the request which is being answered, if that is stored."""
+        record = self._record(f"k/{state.unattended}") if state.unattended else None
+        return None if record is None else OwnContext(decode(record))
+
     def late_endings(self, state: State) -> dict[str, Ending]:
         return _format.late_endings(state, self._read)
 
@@ -172,12 +177,15 @@ class Records:
     # Writing.
 
     def keep_opening(self, opening: Opening, request: RunRequest) -> None:
-        """Store with the next save what repeats will be answered from."""
+        """Store with the next save what repeats will be answered from, and the request's own context."""
         if self._store is None:
             return
         if (ended := opening.ended) and ended.run.requests:
             record = _format.ended_record(ended)
             self._waiting |= self._new_messages(ended) | {f"r/{key}": record for key in ended.run.requests}
+        before, key = self.latest, opening.state.unattended
+        if request.own_context and key and not (before and before.unattended == key):
+            self._waiting[f"k/{key}"] = encode(request.own_context.value)
         self.keep_verdicts(opening.verdicts, request.verdicts_key if opening.verdicts else None)
 
     def keep_labels(self, state: State, labels: Sequence[Mapping[str, Any]]) -> None:

@@ -463,6 +463,8 @@ class SharedSession(Queue):
     def __init__(self, world, services):
         super().__init__(world, services)
         self.records, self.acknowledged = [], set()
+        self.follows = {}
+        """By a record's name, those that were acknowledged before it was first sent."""
 
     def play(self):
         for _ in range(self.dice.randint(3, 6)):
@@ -477,13 +479,15 @@ class SharedSession(Queue):
                 self.decide_on(pending)
             self.send(record)
         self.check(self.acknowledged)
+        oracles.check_order(self.world, self.other.store.messages(_SESSION), self.follows)
 
     def pending(self):
         return next(self.other.store.list(pending=True), None)
 
     def new_record(self):
-        self.records.append(self.record(session=_SESSION))
-        return self.records[-1]
+        self.records.append(record := self.record(session=_SESSION))
+        self.follows[record["messageId"]] = set(self.acknowledged)
+        return record
 
     def next_record(self):
         is_duplicate = self.world.happens("duplicates", 0.15)

@@ -54,6 +54,14 @@ def check_history(world, messages, accepted):
             world.violate("prompt lost" if count < 2 else "prompt heard twice", name)
 
 
+def check_order(world, messages, follows):
+    """`follows` gives, for each prompt, those that were accepted before it was sent. It overtakes none of them."""
+    said = str(messages)
+    for name, earlier in follows.items():
+        if overtaken := [other for other in earlier if 0 <= said.find(f"[{name}]") < said.find(f"[{other}]")]:
+            world.violate("out of order", (name, overtaken))
+
+
 def check_contexts(world):
     """The tools that run for a record see that record as their context."""
     for order, context in world.contexts:

@@ -65,6 +65,13 @@ def test_the_oracles_notice_a_library_that_lacks_a_safeguard(monkeypatch, rule, 
         ("another's context", "shared_sessions", [], "_access.OwnContext", lambda value: None),
         ("context lost", "shared_sessions", [], "_access.OwnContext", lambda value: OwnContext(None)),
         (
+            "out of order",
+            "shared_sessions",
+            ["outages"],
+            "_run.opening.Opener._make_way",
+            lambda opener, requests: None,
+        ),
+        (
             "acknowledged with no answer",
             "records",
             ["silences"],

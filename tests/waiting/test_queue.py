@@ -1,4 +1,5 @@
 import pytest
+from botocore.exceptions import ClientError
 
 from converse_loop.errors import RequestConflict, SessionBusy
 from converse_loop.testing import call
@@ -78,3 +79,25 @@ def test_a_queued_prompt_is_not_stranded_behind_a_limit(memory):
     ops = Ops(memory, RESTART, "To B.", max_turns=1)
     ops.during = lambda ctx: queue(ops, "B")
     assert ops.run("A").text == "To B."
+
+
+def test_a_queued_prompt_never_runs_an_approved_call_nor_gets_anothers_answer(memory):
+    ops = Ops(memory, DROP, "To B.", "To C.")
+    decision = {"session": "s", "approvals": {ops.run("A").pending[0].id: True}}
+    queue(ops, "B")
+    with ops.loop.stream(**decision) as events:
+        events.open()
+    assert (queue(ops, "C", "3").stop_reason, ops.log) == ("queued", [])
+    ops.loop.run(**decision)
+    assert (queue(ops, "C", "3").text, ops.log) == ("To C.", ["drop t"])
+
+
+def test_a_queued_prompt_that_is_refused_holds_up_no_other(memory):
+    ops = Ops(memory, DROP)
+    (pending,) = ops.run("A").pending
+    ops.refuse("Bad")
+    queue(ops, "Bad")
+    queue(ops, "C")
+    with pytest.raises(ClientError):
+        ops.run(approvals={pending.id: True})
+    assert (ops.loop.read("s").text, texts(memory.messages("s"))) == ("Answered.", ["A", "Bad", "C"])
