@@ -17,11 +17,13 @@ _RAN = ("ok", "error", "unknown", "deferred")
 def effects_to(state: State, start: int, rules: Rules) -> int:
     """The length of the history up to the last result of a side effect, or 0 if there may have been none.
 
-    Calls from `start` on are also judged by their results, and by their tools as those are declared now.
+    Calls from `start` on are also judged by their results and by their tools as those are declared now, since a tool
+    may have been wrongly declared read-only. Of a tool that is gone, what the session noted stands.
     """
     length = len(state.messages) if state.is_acting else state.effects_to
     for position, call in _calls_since(state, start, rules):
-        if _is_effect(call):
+        is_noted = state.noted_from is not None and position >= state.noted_from
+        if _is_effect(call) and (call.name in rules.tools or not is_noted):
             length = max(length, position + 2)
     return min(length, len(state.messages))
 

@@ -10,7 +10,7 @@ from .regenerating import regenerate
 from .request import Opening, Past, RunRequest, check_same_prompt
 from .rules import Rules
 from .runs import follow, redeployed
-from .state import State, with_run
+from .state import State, with_prompt, with_run
 from .verdicts import open_with_verdicts
 
 _LIMITS = {limit.stop_reason for limit in LimitExceeded.__subclasses__()}
@@ -81,7 +81,7 @@ def _new_prompt(state: State, request: RunRequest, queued: Sequence[RunRequest])
     for earlier in queued:
         state = hear(state, earlier)
     state = repeats.after_prompt(state, was_queued=request.is_queued)
-    return Opening(state._replace(messages=[*state.messages, *request.prompt]), ended=ended)
+    return Opening(with_prompt(state, request.prompt), ended=ended)
 
 
 def hear(state: State, request: RunRequest) -> State:
@@ -89,8 +89,7 @@ def hear(state: State, request: RunRequest) -> State:
     state = repeats.after_prompt(_answering(state, request), was_queued=True)
     if request.now > state.run.stopped_at:
         state = with_run(state, stopped_at=0.0)
-    state = state._replace(messages=[*state.messages, *request.prompt])
-    return with_run(state, turns=0, calls=0, invalid_answers=0, answer=None)
+    return with_run(with_prompt(state, request.prompt), turns=0, calls=0, invalid_answers=0, answer=None)
 
 
 def _resume(state: State, request: RunRequest) -> Opening:

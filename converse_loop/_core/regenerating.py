@@ -7,7 +7,7 @@ from . import history, repeats
 from .request import Opening, RunRequest
 from .rules import Rules
 from .runs import follow
-from .state import Memory, State, with_run
+from .state import Memory, State, with_prompt, with_run
 
 
 def regenerate(state: State, request: RunRequest, rules: Rules) -> Opening:
@@ -29,7 +29,7 @@ def regenerate(state: State, request: RunRequest, rules: Rules) -> Opening:
     if length < len(state.messages):
         state = _cut_to(state, length)
     if request.prompt:
-        state = repeats.after_prompt(state)._replace(messages=[*state.messages, *request.prompt])
+        state = with_prompt(repeats.after_prompt(state), request.prompt)
     return Opening(state, ended=ended)
 
 

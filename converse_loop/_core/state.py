@@ -124,6 +124,8 @@ class State(NamedTuple):
     """The length of the history up to the last result of a side effect."""
     settled_to: int = 0
     """Likewise, of a call that was decided on or deferred."""
+    noted_from: int | None = None
+    """The position from which `effects_to` covers every call. Of earlier calls, only the messages can tell."""
     answered_at: float | None = None
     stored_title: str = ""
     metadata: Mapping[str, Any] = {}
@@ -228,6 +230,12 @@ def with_use_tool(state: State, rules: Rules) -> State:
     """Calls that went through the tool keep their meaning when a loop no longer offers it."""
     kept = None if state.use_tool in rules.tools else state.use_tool
     return state._replace(use_tool=rules.use_tool or kept)
+
+
+def with_prompt(state: State, prompt: list[Message]) -> State:
+    """A prompt may be a history, with calls that were made elsewhere."""
+    has_calls = any(calls_in(parts_of(message)) for message in prompt)
+    return state._replace(messages=[*state.messages, *prompt], noted_from=None if has_calls else state.noted_from)
 
 
 def with_run(state: State, **changes: Any) -> State:

@@ -43,7 +43,10 @@ def add_reply(
     if room:
         counted = memory.with_room(counted, Room(charge["model"], room))
     opened = OpenReply(reply["stop_reason"], calls, is_prepared=not calls)
-    state = state._replace(messages=messages, reply=opened, run=run, memory=counted, answered_at=now)
+    noted_from = position if state.noted_from is None else state.noted_from
+    state = state._replace(
+        messages=messages, reply=opened, run=run, memory=counted, noted_from=noted_from, answered_at=now
+    )
     return with_citations(state, citations_in(reply["parts"]))
 
 

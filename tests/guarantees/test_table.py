@@ -1,11 +1,13 @@
 """Each cell of the manual's table of guarantees. The handler's row is tested with the handler."""
 
+from contextlib import nullcontext
+
 import pytest
 
 from converse_loop import Deny, ToolError, run_conversation, tool
 from converse_loop.errors import CannotTakeBack, NotRun, OutcomeUnknown
 from converse_loop.testing import call
-from tests.helpers import drive, said, user
+from tests.helpers import assistant, drive, said, user
 from tests.sessions.support import Watched
 
 from .support import KINDS, PAY, Till, outcomes, raising
@@ -184,6 +186,24 @@ def test_a_prompt_can_be_replaced_until_a_side_effect_follows_it(memory):
     with pytest.raises(CannotTakeBack):
         till.loop.run("Do not pay", session="s", regenerate=True)
     assert (memory.messages("s"), len(before)) == (before, 6)
+
+
+@every_kind
+def test_a_call_to_a_tool_that_is_gone_is_judged_by_what_it_did(memory, kind):
+    till = Till(kind, PAY, "Paid.", "Edited.", store=memory)
+    till.loop.run("Pay", session="s")
+    with nullcontext() if kind == "read-only" else pytest.raises(CannotTakeBack):
+        assert till.loop.replace(tools=[]).run("Do not pay", session="s", regenerate=True).text == "Edited."
+
+
+def test_a_call_that_was_made_elsewhere_to_an_unknown_tool_counts_as_a_side_effect(memory):
+    till = Till("read-only", "Hello.", "Done.", store=memory)
+    use = {"toolUse": {"toolUseId": "a", "name": "wire", "input": {}}}
+    result = {"toolResult": {"toolUseId": "a", "content": [{"text": "Wired."}]}}
+    till.loop.run("Hello", session="s")
+    till.loop.run([user("Wire it"), assistant(use), user(result)], session="s")
+    with pytest.raises(CannotTakeBack):
+        till.loop.run("Do not wire it", session="s", regenerate=True)
 
 
 # A parent and its children share one account of what was done.
