@@ -8,7 +8,7 @@ from botocore.exceptions import ClientError
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from converse_loop import Loop, chat, document, text_from_message
+from converse_loop import Loop, chat, document, text_from_message, tool
 from converse_loop._access import fault_of
 from converse_loop.errors import BadReply, SetupError, UsageError
 from converse_loop.events import Overflow, ReasoningDelta, Retry, TextDelta, TurnEnd
@@ -514,6 +514,12 @@ def test_converses_own_effort_gets_room_too(bedrock):
 def test_a_bad_option_is_named(options, words):
     with pytest.raises((TypeError, UsageError), match=words):
         Loop(**options)
+
+
+@pytest.mark.parametrize("name", ["readonly", "schema"])
+def test_a_tools_unknown_option_is_an_error_even_if_it_is_none(name):
+    with pytest.raises(TypeError, match=name):
+        tool(**{name: None})
 
 
 def test_a_malformed_part_is_named_and_not_quoted(bedrock, store):
