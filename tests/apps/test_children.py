@@ -118,7 +118,7 @@ def test_cancellation_goes_down_and_waits_for_the_childs_side_effect(memory):
         task = asyncio.create_task(office.loop.arun("Refund it", session="s"))
         assert await asyncio.to_thread(halfway.wait, PATIENCE)
         task.cancel()
-        await asyncio.sleep(0.02)
+        await asyncio.sleep(0)  # The task hears of it before this goes on.
         go_on.set()
         await asyncio.wait([task])
         assert task.cancelled()

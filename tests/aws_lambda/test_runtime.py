@@ -105,7 +105,7 @@ def test_a_deadline_a_freeze_and_a_failure_leave_the_environment_usable(start, t
     runtime.invoke({"prompt": "Warm up"})
     process = runtime.process
     local_bedrock.respond(delay(600, "Too late."))
-    runtime.begin(REFUND, timeout=1)
+    runtime.begin(REFUND, timeout=3)  # The clock of another process cannot be moved.
     assert runtime.reply()["errorType"] == "Unfinished"
     runtime.freeze()
     local_bedrock.respond(error("AccessDeniedException", "Bad: Refund it"))

@@ -56,6 +56,13 @@ class Queue:
                     self.sqs.delete_message(**message)
         return failed
 
+    def let_leases_run_out(self):
+        """As a visibility timeout does, before a killed worker's messages come again."""
+        table = boto3.resource("dynamodb").Table("sessions")
+        for item in table.scan()["Items"]:
+            if "held_until" in item:
+                table.put_item(Item=item | {"held_until": 0})
+
     def drain(self, invoke):
         while records := self.receive():
             self.deliver(invoke, records)

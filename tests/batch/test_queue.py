@@ -2,7 +2,6 @@
 
 import json
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from datetime import datetime
@@ -21,6 +20,7 @@ from converse_loop.testing import delay, error
 from tests.batch.kit import BATCH, answers, output, refunds, workbook, write_rows
 from tests.batch.queues import needs_lambda
 from tests.batch.shop import clerk, effects, greet, greeter, loop, shipper
+from tests.helpers import wait_until
 from tests.lambda_runtime import LambdaRuntime, TimedOut
 
 CHANGE = ("--template", "{prompt} ")
@@ -287,6 +287,11 @@ def test_entries_that_sqs_turns_away_are_sent_again():
 
 @needs_lambda
 def test_real_workers_with_duplicates_a_kill_and_poison(cli, send, queue, tmp_path):
+    def killed_in_the_refund(event):
+        workers[0].begin(event)
+        wait_until(lambda: effects() == ["o000", "o001"])
+        return workers[0].reply(timeout=0)
+
     rows = refunds(9)
     write_rows(rows | {"bad": "poison"})
     send()
@@ -297,9 +302,8 @@ def test_real_workers_with_duplicates_a_kill_and_poison(cli, send, queue, tmp_pa
 
         Path("hold-o001").touch()
         with pytest.raises(TimedOut):
-            queue.deliver(lambda event: workers[0].invoke(event, timeout=4), [first, held])
-        assert effects() == ["o000", "o001"]
-        time.sleep(4)  # As a visibility timeout does, outlast the lease of the run that was killed.
+            queue.deliver(killed_in_the_refund, [first, held])
+        queue.let_leases_run_out()
 
         queue.sqs.send_message(QueueUrl=queue.url, MessageBody="not a row")
         send()
