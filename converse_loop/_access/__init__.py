@@ -12,6 +12,7 @@ from .._run.setup import Approver
 from .._run.threads import spawn
 from .._tools.reading_only import reading_only
 from ..sessions._lease import holding
+from ..sessions._migration import hides_its_owner
 from ..sessions._store import ANONYMOUS, erase
 from .asking import is_written_call, settings, system_text, traits
 from .changing import declared_tools, remote_tool, rerouted, stubbed, with_tools
@@ -43,6 +44,7 @@ __all__ = [
     "fault_of",
     "first_calls",
     "has_heard",
+    "hides_its_owner",
     "history",
     "holding",
     "is_written_call",

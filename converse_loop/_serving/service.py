@@ -1,6 +1,5 @@
 """The routes, and who may do what on them."""
 
-import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -20,8 +19,6 @@ from .view import CallerView, Standing, listed
 
 UNGUESSABLE = 32  # Characters, as in a UUID.
 PAGE, MAX_PAGE, MAX_OFFSET = 100, 1000, 100_000
-_OWNER_UNKNOWN = re.compile(r"http/[0-9a-f]{32}")
-"""How a store lists an HTTP session whose owner and id were never stored. It has no owner, and this as its id."""
 _OWNERS_FIELDS = ("attachments", "regenerate", "results", "tool_errors", "stop")
 _NO_APPROVER = "This caller may not approve calls."
 
@@ -169,7 +166,7 @@ class Service:
         if info.owner is not None:
             return self.may_approve(replace(caller, owner=info.owner or None))
         # Any other session with no owner was begun by code, and is not HTTP's to reach.
-        return bool(_OWNER_UNKNOWN.fullmatch(info.id)) and self._may_approve_unasked(replace(caller, owner=None))
+        return _access.hides_its_owner(info.id) and self._may_approve_unasked(replace(caller, owner=None))
 
     def _is_approver(self, caller: Caller) -> bool:
         """Whether an empty queue is this caller's to see: may they approve for themselves, or for just anybody?"""
@@ -201,7 +198,7 @@ class Service:
         """The owner of the session that an approver names, and the `owner` under which the store keeps it."""
         store = self._approvers_store(approver)
         key: str | None = _owner_key(approver)
-        is_so_named = approver.owner is None and _OWNER_UNKNOWN.fullmatch(session)
+        is_so_named = approver.owner is None and _access.hides_its_owner(session)
         # Such an id is a key, so it reaches only a session that is listed under it, and never one with a known owner.
         if is_so_named and any((info.id, info.owner) == (session, None) for info in store.list(pending=True)):
             key = None

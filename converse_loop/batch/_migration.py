@@ -1,4 +1,4 @@
-"""What earlier releases stored and sent, converted as it is read. No other module knows their formats.
+"""What earlier releases stored and sent, converted as it is read.
 
 Both named a row's session `row/<digest>`, after the settings and the row's key.
 Format 1 noted nothing else, but for the record `output` of the session `output`, with the latest settings.

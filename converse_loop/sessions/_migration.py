@@ -5,6 +5,7 @@ reply's results, each in a record `c/<index>`. Format 2 described a call by its 
 was kept apart from its reply, and knew of earlier calls only those whose outcome was unknown.
 """
 
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -28,6 +29,14 @@ def listed_as(key: str, head: Json) -> tuple[str, str | None, float] | None:
         return None if key.startswith("row/") else (key, None, 0.0)
     info = head["info"]
     return None if info is None else (info["id"], info["owner"], info["updated"])
+
+
+def hides_its_owner(listed_id: str) -> bool:
+    """Whether a session that is listed under this id, with no owner, is an HTTP session of format 1.
+
+    Only the key was stored, which is a hash of the owner and the id.
+    """
+    return re.fullmatch(r"http/[0-9a-f]{32}", listed_id) is not None
 
 
 def current_info(info: Mapping[str, Any]) -> Mapping[str, Any] | None:
