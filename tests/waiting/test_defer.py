@@ -6,7 +6,7 @@ from botocore.exceptions import ClientError
 from converse_loop import Approve, Defer, ToolContext, ToolError, run_tools, tool
 from converse_loop.errors import OutcomeUnknown, StaleApproval, UsageError
 from converse_loop.events import ToolCall, ToolResult
-from converse_loop.testing import call
+from converse_loop.testing import call, error
 from tests.guarantees.support import outcomes, raising
 from tests.helpers import drive, results, said, user
 from tests.loop.support import of_type
@@ -284,3 +284,16 @@ def test_a_late_result_is_answered_after_a_prompt_that_was_refused(memory, is_st
     if is_stopped:
         ops.loop.stop("s")
     assert (ops.run(results={job.id: "12 GB"}).text, "12 GB" in ops.sent) == ("Answered.", True)
+
+
+def test_a_late_result_never_gets_a_waiting_prompt_left_out_for_an_outage(memory):
+    ops = Ops(memory, BACKUP, max_retry_wait=0)
+    (job,) = ops.run("Back up").waiting
+    ops.bedrock.respond(lambda request: error("InternalServerException") if "safe" in str(request) else "Answered.")
+    with pytest.raises(ClientError):
+        ops.run("Is it safe?", request_id="q")
+    with pytest.raises(ClientError):
+        ops.run(results={job.id: "12 GB"})
+    ops.bedrock.respond("Answered.")
+    assert ops.run("Is it safe?", request_id="q").text == "Answered."
+    assert "Is it safe?" in str(ops.bedrock.requests[-1]["messages"])

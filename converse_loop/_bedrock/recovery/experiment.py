@@ -18,7 +18,7 @@ from ...errors import BadReply, ContextOverflow
 from ..request.limits import File, TooManyFiles, first_bytes, spare_files, without_files
 from ..request.shrink import UNANSWERED, Cut, shorter_views
 from ..request.template import Question
-from ..request.view import View, before_latest_prompt, latest_prompt, unanswered
+from ..request.view import View, before_latest_prompt, latest_prompt, superseded, unanswered
 from ..target import ModelRequest, Plan, Target, leaving_out
 from ..wire.reply import DECLINED
 from .advice import words_of
@@ -117,7 +117,7 @@ class Experiment:
         One of them may make the model fail every time, which would otherwise end the conversation for good.
         """
         plan = self.request.plan
-        if self.has_reply or not may_be_refusal(error) or not (suspects := unanswered(self._messages, plan.view)):
+        if self.has_reply or not may_be_refusal(error) or not (suspects := superseded(self._messages, plan.view)):
             return False
         return self._next("outage", iter([self._cut(plan, (plan.view.refusing(suspects), (UNANSWERED,)))]))
 
@@ -177,7 +177,7 @@ class Experiment:
         """
         task, view = latest_prompt(self._messages), plan.view
         declined = {position for position in view.declined if position < task and position not in view.refused}
-        if not (suspects := declined | {*unanswered(self._messages, view)}):
+        if not (suspects := declined | {*superseded(self._messages, view)}):
             return
         # A history does not show that a reply which had begun was declined, so the cause may lie before the suspects.
         began = latest_prompt(self._messages[: min(suspects)])
