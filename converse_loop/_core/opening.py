@@ -6,11 +6,12 @@ from .._messages.outcomes import NEW_MESSAGE, interrupted_reply
 from .._messages.parts import FINISHED
 from ..errors import LimitExceeded, NoSuchSession
 from . import repeats
+from .calls import open_leaves
 from .regenerating import regenerate
 from .request import Opening, Past, RunRequest, check_same_prompt
 from .rules import Rules
 from .runs import follow, redeployed
-from .state import State, with_prompt, with_run
+from .state import RunState, State, with_prompt, with_run
 from .verdicts import open_with_verdicts
 
 _LIMITS = {limit.stop_reason for limit in LimitExceeded.__subclasses__()}
@@ -26,7 +27,9 @@ def open_session(
     """The `queued` prompts came before this request, so a new prompt is heard after them."""
     if not state.messages and (request.must_exist or request.regenerate or not request.prompt):
         raise NoSuchSession("There is no such session to resume. Start it with a prompt.")
-    if past.same_request:
+    if request.is_stop:
+        opening = Opening(state, goes_on=False)
+    elif past.same_request:
         opening = repeat(state, request, past.same_request)
     elif request.regenerate:
         opening = regenerate(redeployed(state, rules), request, rules)
@@ -39,23 +42,47 @@ def open_session(
     if not opening.goes_on:
         return opening
     state = _answering(redeployed(opening.state, rules), request)
-    if not past.same_request and (request.prompt or request.regenerate or (request.results and request.own_context)):
-        is_unattended = (request.is_queued or request.own_context) and request.can_be_left
-        state = state._replace(unattended=request.name if is_unattended else None)
-    return opening._replace(state=with_run(state, outcome=None, takeovers=state.run.takeovers + request.is_takeover))
+    if not past.same_request and _begins_work(request, opening):
+        state = state._replace(unattended=request.name if request.is_queued or request.own_context else None)
+    takeovers = state.run.takeovers + request.is_takeover
+    return opening._replace(state=with_run(state, outcome=None, would_fail_again=False, takeovers=takeovers))
 
 
-def takeover(state: State) -> RunRequest | None:
+def _begins_work(request: RunRequest, opening: Opening) -> bool:
+    """Whether what the model does from here on is for this request, and no longer for the one before it."""
+    if request.prompt or request.regenerate:
+        return True
+    state = opening.state
+    reply_still_waits = state.queue or any(call not in state.deferred for call in state.waiting)
+    if request.decisions or not opening.verdicts or reply_still_waits:
+        return False
+    is_late = opening.ended is not None and state.reply is None
+    return is_late or request.brings_context
+
+
+def can_be_finished(run: RunState) -> bool:
+    """Whether the run was interrupted, and another try may end it. What is queued waits for that."""
+    return not (run.finished or run.would_fail_again)
+
+
+def takeover(state: State, now: float) -> RunRequest | None:
     """The request that finishes a run which a record or a queued prompt began, if it was left without an answer.
 
     A new prompt would supersede that run, and the model would then act on both prompts with the new one's context.
     """
     run = state.run
-    is_left = run.outcome == "no_answer" if run.finished else run.outcome not in _LIMITS
-    if not (state.unattended and is_left and run.takeovers < MAX_TAKEOVERS):
+    if not (state.unattended and (can_be_finished(run) or run.outcome == "no_answer")):
         return None
     key, fingerprint = next(iter(run.requests.items()), (None, ""))
-    return RunRequest(key=key, fingerprint=fingerprint, is_takeover=True)
+    return RunRequest(key=key, fingerprint=fingerprint, now=now, is_takeover=True)
+
+
+def must_make_way(state: State, request: RunRequest, past: Past) -> bool:
+    """Whether the latest run is another's, for this request to finish first. Only a repeat never gives up on it."""
+    is_for_reply = any(call.idempotency_key in request.results for call in open_leaves(state.calls))
+    if state.queue or is_for_reply or state is (past.same_request or past.same_verdicts):
+        return False
+    return bool(past.same_request or past.same_verdicts) or state.run.takeovers < MAX_TAKEOVERS
 
 
 def _answering(state: State, request: RunRequest) -> State:

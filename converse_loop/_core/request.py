@@ -21,6 +21,8 @@ class OwnContext(NamedTuple):
     """A context that is stored with its request, for whoever runs it. Such a request joins no other's run."""
 
     value: Any
+    is_withheld: bool = False
+    """Whether `value` is None in place of a context that may not be stored, or cannot be."""
 
 
 class RunRequest(NamedTuple):
@@ -46,6 +48,12 @@ class RunRequest(NamedTuple):
     own_context: OwnContext | None = None
     is_takeover: bool = False
     """Whether it finishes another's run, to make way for a later request."""
+    is_stop: bool = False
+    """Whether it opens the session only so that a stop in the inbox is heeded."""
+
+    @property
+    def brings_context(self) -> bool:
+        return self.own_context is not None and (self.own_context.value is not None or self.own_context.is_withheld)
 
     @property
     def can_be_left(self) -> bool:

@@ -52,6 +52,8 @@ class RunState(NamedTuple):
     citations: tuple[Part, ...] = ()
     late: tuple[tuple[int, Call], ...] = ()
     """The calls whose late results it has heard, each after the position of the message that has its content."""
+    would_fail_again: bool = False
+    """Whether it was interrupted for what it holds, as by a limit or a refusal, and not by an outage or a kill."""
     takeovers: int = 0
     """How often a later request has tried to finish it."""
 

@@ -82,26 +82,27 @@ class Mail:
             self._keeper.records.keep_verdicts(request.verdicts, request.verdicts_key)
             self._keeper.state = verdicts.join(self._keeper.state, request, request.verdicts_key)
 
-    def next_request(self, *, has_failed: bool) -> RunRequest | None:
+    def next_request(self) -> RunRequest | None:
         """After letting go of a session: what has come meanwhile, and should begin a run now.
 
-        The last run must have finished, unless it `has_failed` and would fail again.
         A request that was a repeat, or was refused, must ask too, since senders leave their notes to any holder.
         """
-        state = self._keeper.records.latest
-        if not (self._has_held and state and (state.run.finished or has_failed)):
+        state, now = self._keeper.records.latest, time.time()  # A stop that this does not read is later than `now`.
+        if not (self._has_held and state) or opening.can_be_finished(state.run):
             return None
         notes = self._notes.read()
         self._notes.discard([note for note in notes if note.request is None and note.at <= state.run.stopped_at])
         if sent_at := _latest_stop(notes, state):
-            return RunRequest(now=max(time.time(), sent_at))  # Opening the session applies the stop.
+            return RunRequest(now=max(now, sent_at), is_stop=True)
         for note in notes:
             request = note.request
             if request is None or self.has_tried(request):
                 continue
             if note.at > state.run.stopped_at and (request.results or not state.queue):
                 if self._is_new(request, state):
-                    return request._replace(now=time.time())
+                    takeover = opening.takeover(state, now)
+                    is_first = takeover is None or self.has_tried(takeover)
+                    return request._replace(now=max(now, note.at)) if is_first else takeover
                 self._notes.discard([note])
         return None
 

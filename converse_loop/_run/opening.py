@@ -1,6 +1,5 @@
 """Opening a conversation for a request: taking its session or adopting its history, or leaving it for later."""
 
-import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -44,7 +43,7 @@ class Opener:
     ) -> bool:
         """This blocks. `results` are as the caller sent them, since their hooks depend on their calls.
 
-        A prompt that may be queued and `keeps_its_turn` raises Behind, where it would overtake another request.
+        A request that `keeps_its_turn` raises Behind where it would overtake another, unless it is meant to do so.
         """
         self._sent, may_queue = results, may_queue and bool(request.prompt) and not request.regenerate
         if any("text" not in part for message in request.prompt for part in parts_of(message)):
@@ -62,7 +61,8 @@ class Opener:
                 self._take(request)
             except SessionBusy:
                 return self._queued()
-        return self._open_held(request, may_queue=may_queue, keeps_its_turn=may_queue and keeps_its_turn)
+        supersedes = request.regenerate or (request.prompt and not may_queue)
+        return self._open_held(request, may_queue=may_queue, keeps_its_turn=keeps_its_turn and not supersedes)
 
     def _take(self, request: RunRequest) -> None:
         self._keeper.take(self._scheduler.left(), whole=bool(request.regenerate))
@@ -74,14 +74,16 @@ class Opener:
         request = self._with_results(request, state)
         block_on(self._check_edits(state, request))
         past = records.past(state, request)
-        was_stopped = keeps_its_turn and state.run.stopped_at > request.now  # The stop came while it made way.
+        # The session is let go between two requests' runs, so a stop may have been heeded since this one was taken up.
+        was_stopped = (keeps_its_turn or request.is_queued) and state.run.stopped_at > request.now
         if may_queue and (state.queue or was_stopped) and not past.same_request:
             self._post_prompt(request, is_behind_decision=bool(state.queue))
             return self._queued()
         ahead = self._prompts_ahead(notes, request) if request.prompt and not past.same_request else []
         joining = [earlier for earlier in ahead if not (earlier.own_context or request.own_context)]
-        if keeps_its_turn and not state.queue and past.same_request is not state:
-            self._make_way([opening.takeover(state), *(earlier for earlier in ahead if earlier not in joining)])
+        if keeps_its_turn:
+            takeover = opening.takeover(state, request.now) if opening.must_make_way(state, request, past) else None
+            self._make_way([takeover, *(earlier for earlier in ahead if earlier not in joining)], request.now)
         opened = opening.open_session(state, request, past, self._setup.rules, joining)
         if opened.goes_on:
             self._require_prices()
@@ -101,10 +103,10 @@ class Opener:
                 ahead.append(note.request)
         return ahead
 
-    def _make_way(self, requests: list[RunRequest | None]) -> None:
+    def _make_way(self, requests: list[RunRequest | None], now: float) -> None:
         for earlier in requests:
             if earlier and self._mail and not self._mail.has_tried(earlier):
-                raise Behind(earlier._replace(now=time.time()))
+                raise Behind(earlier._replace(now=max(now, earlier.now)))
 
     # While another run holds the session.
 

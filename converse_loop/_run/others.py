@@ -6,20 +6,14 @@ failure the rest wait, and a caller who comes again is made to fail, so that the
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
-from typing import Protocol
 
 from .._aws.clients import code_of
-from .._bedrock.recovery.failures import is_refusal, may_be_refusal
+from .._bedrock.recovery.failures import is_refusal
 from .._core.request import RunRequest
 from .._messages.parts import log
 from ..errors import LimitExceeded, SessionBusy, Unfinished, UsageError
 from .arguments import RunArguments
 from .waiting import Scheduler, Steps
-
-
-class NextRequest(Protocol):
-    def __call__(self, *, has_failed: bool) -> RunRequest | None: ...
 
 
 class Others:
@@ -40,12 +34,12 @@ class Others:
             yield from self._try(request)
         self._tried.add(request.name)
 
-    def serve_later(self, next_request: NextRequest, *, has_failed: bool = False) -> Steps[None]:
+    def serve_later(self, next_request: Callable[[], RunRequest | None]) -> Steps[None]:
         """What was queued too late for the caller's run gets runs of its own. The caller keeps its own result."""
         session = self._given.session
         try:
-            while request := (yield from self._scheduler.finish(partial(next_request, has_failed=has_failed))):
-                if has_failed := not (yield from self._try(request)):
+            while request := (yield from self._scheduler.finish(next_request)):
+                if not (yield from self._try(request)) or request.is_takeover:
                     self._tried.add(request.name)
         except SessionBusy:  # The run that has taken the session hears it.
             return
@@ -57,21 +51,21 @@ class Others:
 
     def _try(self, request: RunRequest) -> Steps[bool]:
         """False if the request failed and would fail again. This raises if another try may do better."""
-        session, is_stop = self._given.session, not (request.key or request.results or request.is_takeover)
+        session, has_time = self._given.session, request.is_stop or self._scheduler.left() != 0
         try:
-            outcome = (yield from self._serve(request)) if is_stop or self._scheduler.left() != 0 else "deadline"
+            outcome = (yield from self._serve(request)) if has_time else "deadline"
         except Exception as error:
-            if not (isinstance(error, UsageError) or would_fail_again(error)):
+            if not would_fail_again(error):
                 raise
             log.error("A queued request of the session %r failed with %s.", session, code_of(error))
             return False
         if outcome == "deadline":
             raise Unfinished("Time ran out before the session's other requests were answered.", session)
-        if outcome == "no_answer":
+        if outcome == "no_answer" and not request.is_stop:
             log.error("A queued request of the session %r got no answer.", session)
         return True
 
 
-def would_fail_again(error: Exception) -> bool:
-    """Whether a run may have failed for what it holds, and so must not hold up the requests behind it."""
-    return isinstance(error, LimitExceeded) or is_refusal(error) or may_be_refusal(error)
+def would_fail_again(error: BaseException) -> bool:
+    """Whether a request failed for what it holds, and so must not hold up the requests behind it."""
+    return isinstance(error, LimitExceeded | UsageError) or is_refusal(error)

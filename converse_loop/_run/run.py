@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 from .._core import bare, runs, transitions
 from .._core.report import as_running, result_of
 from .._core.request import OwnContext, RunRequest
-from .._core.state import State
+from .._core.state import State, with_run
 from .._messages.media import to_messages
 from .._result import Result, log_unknown
-from ..errors import LimitExceeded, SessionBusy, UsageError
+from ..errors import LimitExceeded, SessionBusy, Unfinished
 from ..events import Event
 from ..sessions._records import Records
 from . import mail
@@ -113,11 +113,9 @@ class Run:
             try:
                 yield from self._guarded(self._serve_caller(span, others))
             except Exception as error:
-                is_refused = isinstance(error, UsageError | SessionBusy)
-                if self._mail and (is_refused or would_fail_again(error)):
+                if self._mail and (isinstance(error, SessionBusy) or would_fail_again(error)):
                     self._result = self.result
-                    later = others.serve_later(self._next_request, has_failed=not is_refused)
-                    yield from relay(later, self._to_listener_alone)
+                    yield from relay(others.serve_later(self._next_request), self._to_listener_alone)
                 raise
             if span.is_recorded:
                 span.set_usage(self.result.usage, self.result.stop_reason)
@@ -142,9 +140,9 @@ class Run:
         request = self._given.for_core()
         return request._replace(prompt=screened_prompt(request.prompt, self._setup, self._around))
 
-    def _next_request(self, *, has_failed: bool) -> RunRequest | None:
+    def _next_request(self) -> RunRequest | None:
         """Only the latest run's mail knows how the session was left."""
-        return self._mail.next_request(has_failed=has_failed) if self._mail else None
+        return self._mail.next_request() if self._mail else None
 
     def _serve_other(self, span: Span, request: RunRequest) -> Steps[str | None]:
         keeper = self._keeper = self._new_keeper()
@@ -216,10 +214,14 @@ class Run:
         self._is_open = opener.open_session(request, results, may_queue=may_queue, keeps_its_turn=keeps_its_turn)
         if self._is_open and not (self._row and request.prompt):  # A batch still has the prompt after a kill.
             self._keeper.save_now()
-        has_context = request.own_context or (is_callers and self._given.context is not None)
+        has_context = request.brings_context or (is_callers and self._given.context is not None)
         if has_context or request.prompt or not self._is_open:
             return None
-        return self._keeper.records.own_context(self._keeper.state)
+        stored = self._keeper.records.own_context(self._keeper.state)
+        if request.is_takeover and stored and stored.is_withheld:
+            why = "An earlier record got no answer, and only its own next delivery has its context."
+            raise Unfinished(why, self._given.session)
+        return stored
 
     def _close(self, answers: Answers, is_callers: bool) -> None:
         keeper = self._keeper
@@ -238,6 +240,7 @@ class Run:
         try:
             if self._is_open:
                 keeper.state = transitions.interrupt(keeper.state, _reason(error), resumable=keeper.records.is_stored)
+                keeper.state = with_run(keeper.state, would_fail_again=error is not None and would_fail_again(error))
                 with suppress(Exception):
                     keeper.save_now(release=True)
         finally:

@@ -123,8 +123,9 @@ class RecordBatch:
         traits, context = _access.traits(run.loop), run.options["context"]
         if not (traits.reads_context or traits.answer_tool):  # A typed answer's validators are given the context too.
             return run
-        is_unscreened = context is record and traits.screens_prompts
-        return replace(run, own_context=_access.OwnContext(None if is_unscreened else context))
+        if context is record and traits.screens_prompts:
+            return replace(run, own_context=_access.OwnContext(None, is_withheld=True))
+        return replace(run, own_context=_access.OwnContext(context))
 
     def _do(self, work: _Work | None) -> dict[str, Any] | None:
         if work is None:

@@ -79,6 +79,7 @@ def _write_run(run: RunState) -> Json:
         "withdrawn": _write_whole(run.withdrawn),
         "citations": run.citations,
         "late": [[position, *_write_whole([call])] for position, call in run.late],
+        "would_fail_again": run.would_fail_again,
         "takeovers": run.takeovers,
     }
 
@@ -107,6 +108,7 @@ def _read_run(run: Json) -> RunState:
         withdrawn=_read_whole(run["withdrawn"]),
         citations=tuple(run["citations"]),
         late=tuple((position, read_call(_as_asked(call), call)) for position, call in run["late"]),
+        would_fail_again=run.get("would_fail_again", False),
         takeovers=run.get("takeovers", 0),
     )
 

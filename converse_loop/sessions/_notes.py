@@ -56,7 +56,7 @@ def _write(note: Note) -> Json:
             "key": request.key,
             "fingerprint": request.fingerprint,
             "metadata": request.metadata,
-            "own_context": request.own_context and list(request.own_context),
+            "own_context": request.own_context and [request.own_context.value],
             "results": {
                 call_id: [write_ending(given.ending), given.fingerprint] for call_id, given in request.results.items()
             },

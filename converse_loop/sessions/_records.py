@@ -151,7 +151,7 @@ class Records:
     def own_context(self, state: State) -> OwnContext | None:
         """The context that came with the request which is being answered, if that is stored."""
         record = self._record(f"k/{state.unattended}") if state.unattended else None
-        return None if record is None else OwnContext(decode(record))
+        return None if record is None else OwnContext(*decode(record))
 
     def late_endings(self, state: State) -> dict[str, Ending]:
         return _format.late_endings(state, self._read)
@@ -185,7 +185,8 @@ class Records:
             self._waiting |= self._new_messages(ended) | {f"r/{key}": record for key in ended.run.requests}
         before, key = self.latest, opening.state.unattended
         if request.own_context and key and not (before and before.unattended == key):
-            self._waiting[f"k/{key}"] = encode(request.own_context.value)
+            kept = request.own_context if request.can_be_left else OwnContext(None, is_withheld=True)
+            self._waiting[f"k/{key}"] = encode(list(kept))
         self.keep_verdicts(opening.verdicts, request.verdicts_key if opening.verdicts else None)
 
     def keep_labels(self, state: State, labels: Sequence[Mapping[str, Any]]) -> None:

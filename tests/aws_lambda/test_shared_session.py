@@ -16,12 +16,17 @@ from .support import Context
 
 OUTAGE = error("AccessDeniedException")
 EMPTY = reply(stop_reason="end_turn")
+TROUBLES = {"outage": [OUTAGE], "server error": [error("InternalServerException")], "no answer": [EMPTY, EMPTY]}
+
+
+def event_in(record):
+    return json.loads(record["body"])
 
 
 class Office:
     """Its model files every name that it has been asked to and has not, the oldest first."""
 
-    def __init__(self, store, *, approval=False, reads_context=True, **options):
+    def __init__(self, store, *, approval=False, reads_context=True, prompt_from=event_in, **options):
         self.store, self.filed, self.meanwhile = store, [], []
         self.troubles = {}
         """By a name, the model's steps for the next requests in which that name is the latest."""
@@ -42,7 +47,7 @@ class Office:
 
         tools = [tool(file if reads_context else without_context, name="file", approval=approval), scan]
         self.loop = Loop(client=LocalBedrock(self._answer).client(), tools=tools, sessions=store, **options)
-        self.handler = make_handler(self.loop, prompt_from=lambda record: json.loads(record["body"]))
+        self.handler = make_handler(self.loop, prompt_from=prompt_from)
 
     def _answer(self, request):
         said = " ".join(texts(request["messages"]))
@@ -72,13 +77,36 @@ class Office:
         self.meanwhile.append(lambda: self.send(*names, **event))
 
 
-@pytest.mark.parametrize("trouble", [[OUTAGE], [EMPTY, EMPTY]], ids=["outage", "no answer"])
+@pytest.mark.parametrize("trouble", TROUBLES.values(), ids=TROUBLES)
 def test_a_record_first_finishes_the_one_that_failed_before_it(store, trouble):
-    office = Office(store)
+    office = Office(store, max_retry_wait=0)
     office.troubles["A"] = list(trouble)
     assert office.send("A", "B") == ["A"]
     assert office.filed == ["A", "B"]
     assert (office.send("A"), office.filed) == ([], ["A", "B"])
+
+
+@pytest.mark.parametrize("trouble", TROUBLES.values(), ids=TROUBLES)
+def test_a_queued_record_waits_for_its_holder_to_be_answered(memory, trouble):
+    office = Office(memory, max_retry_wait=0)
+    office.troubles["A"] = [lambda: office.send("B") or trouble[0], *trouble[1:]]
+    assert (office.send("A"), office.send("A"), office.filed) == (["A"], [], ["A", "B"])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"prompt_from": lambda record: event_in(record) | {"context": {record["messageId"]}}},
+        {"prompt_from": lambda record: event_in(record) | {"context": None}, "before_prompt": lambda text, ctx: None},
+    ],
+    ids=["not JSON", "not screened"],
+)
+def test_a_record_whose_context_is_not_stored_is_left_to_its_own_delivery(memory, options):
+    office = Office(memory, **options)
+    office.troubles["A"] = [OUTAGE]
+    assert (office.send("A", "B"), office.filed) == (["A", "B"], [])
+    assert office.send("A", "B") == []
+    assert [(name, f"'{name}'" in str(context)) for name, context in office.filed] == [("A", True), ("B", True)]
 
 
 def test_a_record_comes_again_while_the_one_before_it_cannot_be_finished(memory):
@@ -110,6 +138,31 @@ def test_the_holder_comes_again_until_what_was_queued_behind_it_is_answered(memo
     office.troubles["B"] = [OUTAGE if trouble == "outage" else deadlines.hang()]
     assert (office.send("A"), office.filed) == (["A"], ["A"])
     assert (office.send("A"), office.filed) == ([], ["A", "B"])
+
+
+@pytest.mark.parametrize("then", [[], [REFUSAL] * 10], ids=["answered", "refused"])
+def test_the_holder_never_gives_up_on_what_was_queued_for_an_outage(memory, then):
+    office, deliveries = Office(memory), MAX_TAKEOVERS + 2
+    office.send_meanwhile("B", "C")
+    office.troubles["B"] = [*[OUTAGE] * deliveries, *then]
+    assert [office.send("A") for _ in range(deliveries + 1)] == [*[["A"]] * deliveries, []]
+    assert office.filed[-1] == "C"
+    assert then or office.filed == ["A", "B", "C"]
+
+
+def test_a_decision_comes_again_until_what_was_queued_behind_it_is_answered(memory):
+    office = Office(memory, approval=True)
+    office.send("A", "B")
+    decision, office.troubles["B"] = {office.loop.read("s").pending[0].id: True}, [OUTAGE]
+    assert [office.send("D", approvals=decision) for _ in range(2)] == [["D"], []]
+    assert [each.input for each in office.loop.read("s").pending] == [{"name": "B"}]
+
+
+def test_a_result_first_finishes_the_record_that_failed_before_it(memory):
+    office = Office(memory)
+    (job,) = office.loop.run("Scan", session="s").waiting
+    office.troubles["B"] = [OUTAGE]
+    assert (office.send("B"), office.send("A", results={job.id: "File A"}), office.filed) == (["B"], [], ["B", "A"])
 
 
 def test_a_queued_record_that_is_refused_is_logged_and_the_next_gets_its_turn(memory, caplog):
@@ -149,6 +202,30 @@ def test_a_decision_with_no_context_goes_on_with_the_records(store, given, filed
     assert office.filed == [filed]
 
 
+def test_a_record_that_decides_with_no_context_goes_on_with_the_first_records(memory):
+    office = Office(memory, approval=True, prompt_from=None)
+    office.send("A")
+    assert office.send("D", approvals={office.loop.read("s").pending[0].id: True}, context=None) == []
+    assert office.filed == ["A"]
+
+
+def test_a_result_leaves_a_pending_call_its_own_records_context(memory):
+    office = Office(memory, approval=True)
+    (job,) = office.loop.run("Scan", session="s").waiting
+    office.send("B")
+    office.send("R", results={job.id: "Scanned."})
+    office.loop.run(session="s", approvals={office.loop.read("s").pending[0].id: True})
+    assert office.filed == ["B"]
+
+
+def test_a_late_result_never_inherits_the_context_of_a_record_that_came_between(memory):
+    office = Office(memory)
+    (job,) = office.loop.run("Scan", session="s").waiting
+    office.send("B")
+    office.loop.run(session="s", results={job.id: "File A"})
+    assert office.filed == ["B", ("A", None)]
+
+
 def test_a_persons_prompt_never_inherits_a_records_context(memory):
     office = Office(memory, approval=True)
     office.send("A")
@@ -176,6 +253,30 @@ def test_a_stop_that_meets_the_holders_last_write_holds_back_what_was_queued(mem
     office.send_meanwhile("B")
     assert (office.send("A"), stops, office.filed) == ([], {"returned": True}, ["A"])
     assert (office.send("C"), office.filed) == ([], ["A", "B", "C"])
+
+
+@pytest.mark.parametrize("is_heeded_first", [False, True])
+def test_a_stop_holds_back_the_queued_record_that_another_was_about_to_run(memory, is_heeded_first):
+    def read(session, prefix=""):
+        if prefix.startswith("r/") and to_send:
+            stops.append(to_send.pop()("s"))
+        return memory.read(session, prefix)
+
+    def write(session, holder, records, seconds=None):
+        memory.write(session, holder, records, seconds)
+        if seconds == 0 and stops and to_heed:
+            to_heed.pop()(session="s")
+
+    store, to_send, stops = Watched(memory), [], []
+    store.read, store.write = read, write
+    office = Office(store)
+    to_heed = [office.loop.run] if is_heeded_first else []
+    office.send_meanwhile("B")
+    office.meanwhile.append(lambda: office.loop.stop("s"))
+    office.send("A")
+    to_send.append(office.loop.stop)
+    assert (office.send("C"), stops, to_heed, office.filed) == ([], [True], [], ["A"])
+    assert (office.send("D"), len(office.filed)) == ([], 4)
 
 
 def test_a_stop_also_holds_back_the_record_that_was_making_way(memory):
