@@ -181,6 +181,7 @@ class Runner:
             earlier_pause=state.run.earlier_pause,
             rewritten_before=memory.rewritten_before(state, messages),
             more_room=not self._setup.is_for_course,
+            of_this_run=len(state.messages) - state.run.began_at,
         )
 
 

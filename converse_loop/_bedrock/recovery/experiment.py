@@ -18,7 +18,7 @@ from ...errors import BadReply, ContextOverflow
 from ..request.limits import File, TooManyFiles, first_bytes, spare_files, without_files
 from ..request.shrink import UNANSWERED, Cut, shorter_views
 from ..request.template import Question
-from ..request.view import View, before_latest_prompt, latest_prompt, superseded, unanswered
+from ..request.view import View, before_latest_prompt, latest_prompt, unanswered
 from ..target import ModelRequest, Plan, Target, leaving_out
 from ..wire.reply import DECLINED
 from .advice import words_of
@@ -114,10 +114,12 @@ class Experiment:
     def suspect_a_prompt(self, error: Exception) -> bool:
         """When the retries have run out: change `request`, once, to go without the messages that were never answered.
 
-        One of them may make the model fail every time, which would otherwise end the conversation for good.
+        One of them may make the model fail every time, which would otherwise end the conversation for good. It may
+        as well be an outage, so the latest prompt and those of this run stay: somebody waits for their answers.
         """
-        plan = self.request.plan
-        if self.has_reply or not may_be_refusal(error) or not (suspects := superseded(self._messages, plan.view)):
+        plan, awaited = self.request.plan, len(self._messages) - self._question.of_this_run
+        suspects = self._unanswered_before(min(awaited, latest_prompt(self._messages)), plan.view)
+        if self.has_reply or not may_be_refusal(error) or not suspects:
             return False
         return self._next("outage", iter([self._cut(plan, (plan.view.refusing(suspects), (UNANSWERED,)))]))
 
@@ -167,6 +169,9 @@ class Experiment:
     def _cut(self, plan: Plan, cut: Cut) -> Plan:
         return leaving_out(plan, *cut, self._messages)
 
+    def _unanswered_before(self, end: int, view: View) -> list[int]:
+        return [position for position in unanswered(self._messages, view) if position < end]
+
     # A reply that a classifier declined.
 
     def _without_declined(self, plan: Plan) -> Iterator[Plan]:
@@ -177,7 +182,7 @@ class Experiment:
         """
         task, view = latest_prompt(self._messages), plan.view
         declined = {position for position in view.declined if position < task and position not in view.refused}
-        if not (suspects := declined | {*superseded(self._messages, view)}):
+        if not (suspects := declined | {*self._unanswered_before(task, view)}):
             return
         # A history does not show that a reply which had begun was declined, so the cause may lie before the suspects.
         began = latest_prompt(self._messages[: min(suspects)])

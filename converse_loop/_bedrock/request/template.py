@@ -46,6 +46,8 @@ class Question(NamedTuple):
     """The pause before the one in `pause`."""
     more_room: bool = False
     """Whether a reply that the default `max_tokens` cuts is asked for once more, with a larger one."""
+    of_this_run: int = 0
+    """How many of the last messages this run has added."""
 
 
 class Template:

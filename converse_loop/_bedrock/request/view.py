@@ -120,12 +120,6 @@ def unanswered(messages: list[Message], view: View) -> list[int]:
     ]
 
 
-def superseded(messages: list[Message], view: View) -> list[int]:
-    """Those of the `unanswered` that a later prompt has followed, so that nobody still waits for their answer."""
-    task = latest_prompt(messages)
-    return [position for position in unanswered(messages, view) if position < task]
-
-
 def before_latest_prompt(messages: list[Message]) -> int:
     """The position of the message before it. The note that a stop leaves in place of a reply does not count."""
     position = latest_prompt(messages) - 1
