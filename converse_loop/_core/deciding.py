@@ -24,6 +24,11 @@ def answerable(state: State) -> dict[str, Call]:
     return {key: call for key, call in latest.items() if call.given is None}
 
 
+def are_late(state: State, results: Mapping[str, Any]) -> bool:
+    """Whether none of the results is for a call of the open reply."""
+    return not any(call.idempotency_key in results for call in open_leaves(state.calls))
+
+
 def _may_have_begun(call: Call) -> bool:
     is_free_to_read = call.stage is Stage.PREPARED and call.traits.read_only and not (call.waits or call.ending)
     return is_free_to_read or call.stage in (Stage.STARTED, Stage.DEFERRED)

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from .._messages.outcomes import NEW_MESSAGE, interrupted_reply
 from .._messages.parts import FINISHED
 from ..errors import LimitExceeded, NoSuchSession
-from . import repeats
-from .calls import open_leaves
+from . import deciding, repeats
 from .regenerating import regenerate
 from .request import Opening, Past, RunRequest, check_same_prompt
 from .rules import Rules
@@ -17,8 +16,8 @@ from .verdicts import open_with_verdicts
 _LIMITS = {limit.stop_reason for limit in LimitExceeded.__subclasses__()}
 _AT_REST = (*FINISHED, "approval", "waiting", "stopped")
 """The outcomes after which resuming has nothing to do."""
-MAX_TAKEOVERS = 2
-"""A run that can never be finished must not hold up its session for good."""
+MAX_TAKEOVERS, MAX_ALL_TAKEOVERS = 2, 100
+"""By one request, and by all. A run that can never be finished must not hold up its session for good."""
 
 
 def open_session(
@@ -27,25 +26,32 @@ def open_session(
     """The `queued` prompts came before this request, so a new prompt is heard after them."""
     if not state.messages and (request.must_exist or request.regenerate or not request.prompt):
         raise NoSuchSession("There is no such session to resume. Start it with a prompt.")
-    if request.is_stop:
-        opening = Opening(state, goes_on=False)
-    elif past.same_request:
-        opening = repeat(state, request, past.same_request)
-    elif request.regenerate:
-        opening = regenerate(redeployed(state, rules), request, rules)
-    elif request.prompt:
-        opening = _new_prompt(state, request, queued)
-    elif request.decisions or request.results:
-        opening = open_with_verdicts(state, request, past)
-    else:
-        opening = _resume(state, request)
+    opening = _meet(state, request, past, rules, queued)
     if not opening.goes_on:
         return opening
     state = _answering(redeployed(opening.state, rules), request)
     if not past.same_request and _begins_work(request, opening):
-        state = state._replace(unattended=request.name if request.is_queued or request.own_context else None)
-    takeovers = state.run.takeovers + request.is_takeover
+        state = state._replace(unattended=request.name if request.is_queued or request.is_redelivered else None)
+    if opening.ended and opening.ended.run.outcome == "no_answer":  # A repeat can no longer ask again.
+        opening = opening._replace(ended=with_run(opening.ended, outcome="superseded"))
+    takeovers = (*state.run.takeovers, request.takes_over_for) if request.takes_over_for else state.run.takeovers
     return opening._replace(state=with_run(state, outcome=None, would_fail_again=False, takeovers=takeovers))
+
+
+def _meet(state: State, request: RunRequest, past: Past, rules: Rules, queued: Sequence[RunRequest]) -> Opening:
+    if request.is_stop:
+        return Opening(state, goes_on=False)
+    if past.same_request:
+        return repeat(state, request, past.same_request)
+    if request.regenerate:
+        return regenerate(redeployed(state, rules), request, rules)
+    if request.prompt:
+        return _new_prompt(state, request, queued)
+    if not request.verdicts:
+        return _resume(state, request)
+    opening = open_with_verdicts(state, request, past)
+    asks_again = not opening.goes_on and past.same_verdicts is state and state.run.outcome == "no_answer"
+    return _resume(state, request) if asks_again else opening
 
 
 def _begins_work(request: RunRequest, opening: Opening) -> bool:
@@ -53,11 +59,12 @@ def _begins_work(request: RunRequest, opening: Opening) -> bool:
     if request.prompt or request.regenerate:
         return True
     state = opening.state
-    reply_still_waits = state.queue or any(call not in state.deferred for call in state.waiting)
-    if request.decisions or not opening.verdicts or reply_still_waits:
+    if not opening.verdicts or state.pending or any(call not in state.deferred for call in state.waiting):
         return False
+    if request.decisions or state.approved:
+        return state.unattended is None
     is_late = opening.ended is not None and state.reply is None
-    return is_late or request.brings_context
+    return is_late or request.brings_context or state.unattended is None
 
 
 def can_be_finished(run: RunState) -> bool:
@@ -65,7 +72,7 @@ def can_be_finished(run: RunState) -> bool:
     return not (run.finished or run.would_fail_again)
 
 
-def takeover(state: State, now: float) -> RunRequest | None:
+def takeover(state: State, later: RunRequest) -> RunRequest | None:
     """The request that finishes a run which a record or a queued prompt began, if it was left without an answer.
 
     A new prompt would supersede that run, and the model would then act on both prompts with the new one's context.
@@ -74,15 +81,18 @@ def takeover(state: State, now: float) -> RunRequest | None:
     if not (state.unattended and (can_be_finished(run) or run.outcome == "no_answer")):
         return None
     key, fingerprint = next(iter(run.requests.items()), (None, ""))
-    return RunRequest(key=key, fingerprint=fingerprint, now=now, is_takeover=True)
+    return RunRequest(key=key, fingerprint=fingerprint, now=later.now, takes_over_for=later.name)
 
 
 def must_make_way(state: State, request: RunRequest, past: Past) -> bool:
-    """Whether the latest run is another's, for this request to finish first. Only a repeat never gives up on it."""
-    is_for_reply = any(call.idempotency_key in request.results for call in open_leaves(state.calls))
-    if state.queue or is_for_reply or state is (past.same_request or past.same_verdicts):
+    """Whether the latest run is another's, which this request must try to finish first.
+
+    A repeat has nothing of its own to run, so it tries however often that has failed.
+    """
+    own_run, tries = past.same_request or past.same_verdicts, state.run.takeovers
+    if state.queue or own_run is state or not deciding.are_late(state, request.results):
         return False
-    return bool(past.same_request or past.same_verdicts) or state.run.takeovers < MAX_TAKEOVERS
+    return own_run is not None or (tries.count(request.name) < MAX_TAKEOVERS and len(tries) < MAX_ALL_TAKEOVERS)
 
 
 def _answering(state: State, request: RunRequest) -> State:
@@ -126,7 +136,8 @@ def _resume(state: State, request: RunRequest) -> Opening:
         return Opening(state, goes_on=False)
     if run.finished:
         following, ended = follow(state, request.now, "", is_new=False)
-        return Opening(following, ended=ended)
+        still_unanswered = run.requests if run.outcome == "no_answer" else {}
+        return Opening(with_run(following, requests=still_unanswered), ended=ended)
     if run.outcome in _LIMITS:
         earlier = state.prompt_charges
         return Opening(with_run(state, turns=0, calls=0, invalid_answers=0, charges=(), earlier_charges=earlier))

@@ -46,8 +46,10 @@ class RunRequest(NamedTuple):
     labels: Sequence[Mapping[str, Any]] = ()
     """JSON to store beside each message of its prompt, by which a way in knows the message again."""
     own_context: OwnContext | None = None
-    is_takeover: bool = False
-    """Whether it finishes another's run, to make way for a later request."""
+    is_redelivered: bool = False
+    """Whether it comes again if it fails, as a record does."""
+    takes_over_for: str | None = None
+    """If it finishes another's run, the name of the later request that is waiting for that."""
     is_stop: bool = False
     """Whether it opens the session only so that a stop in the inbox is heeded."""
 

@@ -54,8 +54,8 @@ class RunState(NamedTuple):
     """The calls whose late results it has heard, each after the position of the message that has its content."""
     would_fail_again: bool = False
     """Whether it was interrupted for what it holds, as by a limit or a refusal, and not by an outage or a kill."""
-    takeovers: int = 0
-    """How often a later request has tried to finish it."""
+    takeovers: tuple[str, ...] = ()
+    """For each try to finish it, the name of the later request that made the try."""
 
 
 class ClosedReply(NamedTuple):

@@ -4,7 +4,7 @@ from ..errors import NotAQuestion, StaleApproval, UsageError
 from . import deciding
 from .calls import Call
 from .request import Opening, Past, RunRequest, result_name
-from .runs import begin_deciding
+from .runs import begin_deciding, follow
 from .state import State, with_run
 
 
@@ -16,6 +16,9 @@ def open_with_verdicts(state: State, request: RunRequest, past: Past) -> Opening
         ended = state
     elif state.pending:
         ended = with_run(state, outcome="approval", finished=True)
+    elif state.run.would_fail_again and not state.queue and deciding.are_late(state, new.results):
+        following, ended = follow(state, request.now, "", is_new=False)
+        return Opening(join(following, new, request.verdicts_key), ended=ended, verdicts=new.verdicts)
     else:  # A result has come for a run that was interrupted, and that goes on.
         return Opening(join(state, new, request.verdicts_key), verdicts=new.verdicts)
     decided = join(begin_deciding(state, request.now), new, request.verdicts_key)

@@ -113,6 +113,7 @@ class RunArguments:
             by_user=self.by_user,
             labels=self.labels,
             own_context=self.own_context,
+            is_redelivered=self.is_redelivered,
         )
 
 

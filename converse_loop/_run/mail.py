@@ -100,9 +100,9 @@ class Mail:
                 continue
             if note.at > state.run.stopped_at and (request.results or not state.queue):
                 if self._is_new(request, state):
-                    takeover = opening.takeover(state, now)
-                    is_first = takeover is None or self.has_tried(takeover)
-                    return request._replace(now=max(now, note.at)) if is_first else takeover
+                    request = request._replace(now=max(now, note.at))
+                    takeover = opening.takeover(state, request)
+                    return takeover if takeover and not self.has_tried(takeover) else request
                 self._notes.discard([note])
         return None
 
@@ -123,10 +123,15 @@ def _latest_stop(notes: list[Note], state: State) -> float | None:
 
 
 def stop(keeper: Keeper) -> bool:
-    """End the session's run or its waits, and say whether there was any. This blocks."""
+    """End the session's run or its waits, or hold back what is queued, and say whether there was any. This blocks."""
     records = keeper.records
     with suppress(SessionBusy):
-        return _stop_at_rest(keeper)
+        if _stop_at_rest(keeper):
+            return True
+        # A sender may have taken this for a run's lease, and have left its prompt.
+        notes, stopped_at = records.notes.read(fresh=True), keeper.state.run.stopped_at
+        if not any(note.request and note.request.prompt and note.at > stopped_at for note in notes):
+            return False
     records.notes.post(Note(time.time()))
     # A side effect that is marked as started may have missed the note, and not have reached its tool yet.
     patience = Deadline(_HANDOVER_SECONDS)

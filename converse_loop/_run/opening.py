@@ -38,12 +38,10 @@ class Opener:
         self._runner, self._mail, self._records = runner, mail, keeper.records
         self._sent: Mapping[str, Any] = {}
 
-    def open_session(
-        self, request: RunRequest, results: Mapping[str, Any], *, may_queue: bool, keeps_its_turn: bool
-    ) -> bool:
+    def open_session(self, request: RunRequest, results: Mapping[str, Any], *, may_queue: bool) -> bool:
         """This blocks. `results` are as the caller sent them, since their hooks depend on their calls.
 
-        A request that `keeps_its_turn` raises Behind where it would overtake another, unless it is meant to do so.
+        A request that is redelivered raises Behind where it would overtake another, unless it is meant to do so.
         """
         self._sent, may_queue = results, may_queue and bool(request.prompt) and not request.regenerate
         if any("text" not in part for message in request.prompt for part in parts_of(message)):
@@ -61,28 +59,26 @@ class Opener:
                 self._take(request)
             except SessionBusy:
                 return self._queued()
-        supersedes = request.regenerate or (request.prompt and not may_queue)
-        return self._open_held(request, may_queue=may_queue, keeps_its_turn=keeps_its_turn and not supersedes)
+        return self._open_held(request, may_queue=may_queue)
 
     def _take(self, request: RunRequest) -> None:
         self._keeper.take(self._scheduler.left(), whole=bool(request.regenerate))
 
-    def _open_held(self, request: RunRequest, *, may_queue: bool, keeps_its_turn: bool) -> bool:
+    def _open_held(self, request: RunRequest, *, may_queue: bool) -> bool:
         keeper, records = self._keeper, self._records
         notes = self._mail.open(request.now) if self._mail else []
         state = keeper.state
         request = self._with_results(request, state)
         block_on(self._check_edits(state, request))
         past = records.past(state, request)
-        # The session is let go between two requests' runs, so a stop may have been heeded since this one was taken up.
-        was_stopped = (keeps_its_turn or request.is_queued) and state.run.stopped_at > request.now
-        if may_queue and (state.queue or was_stopped) and not past.same_request:
+        if may_queue and (state.queue or _is_held_back(request, state, notes)) and not past.same_request:
             self._post_prompt(request, is_behind_decision=bool(state.queue))
             return self._queued()
         ahead = self._prompts_ahead(notes, request) if request.prompt and not past.same_request else []
         joining = [earlier for earlier in ahead if not (earlier.own_context or request.own_context)]
-        if keeps_its_turn:
-            takeover = opening.takeover(state, request.now) if opening.must_make_way(state, request, past) else None
+        supersedes = request.regenerate or (request.prompt and not may_queue)
+        if request.is_redelivered and not supersedes:
+            takeover = opening.takeover(state, request) if opening.must_make_way(state, request, past) else None
             self._make_way([takeover, *(earlier for earlier in ahead if earlier not in joining)], request.now)
         opened = opening.open_session(state, request, past, self._setup.rules, joining)
         if opened.goes_on:
@@ -219,3 +215,11 @@ class Opener:
                 error.add_note("Without a session, before_tool must give the same arguments again after a pause.")
             raise
         return True
+
+
+def _is_held_back(request: RunRequest, state: State, notes: list[Note]) -> bool:
+    """Whether a stop has come since a queued prompt was taken up, or since a record was first delivered."""
+    if request.is_queued:
+        return state.run.stopped_at > request.now
+    earlier = (note.at for note in notes if note.request and note.request.key == request.key)
+    return request.is_redelivered and state.run.stopped_at > min(earlier, default=request.now)

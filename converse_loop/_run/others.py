@@ -39,7 +39,7 @@ class Others:
         session = self._given.session
         try:
             while request := (yield from self._scheduler.finish(next_request)):
-                if not (yield from self._try(request)) or request.is_takeover:
+                if not (yield from self._try(request)) or request.takes_over_for:
                     self._tried.add(request.name)
         except SessionBusy:  # The run that has taken the session hears it.
             return

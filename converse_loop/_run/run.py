@@ -210,15 +210,14 @@ class Run:
         """This gives the stored context that the run goes on with, if the request has none to give it."""
         results = (self._given.results or {}) if is_callers else {}
         may_queue = request.is_queued or self._given.if_busy == "queue"
-        keeps_its_turn = is_callers and self._given.is_redelivered
-        self._is_open = opener.open_session(request, results, may_queue=may_queue, keeps_its_turn=keeps_its_turn)
+        self._is_open = opener.open_session(request, results, may_queue=may_queue)
         if self._is_open and not (self._row and request.prompt):  # A batch still has the prompt after a kill.
             self._keeper.save_now()
         has_context = request.brings_context or (is_callers and self._given.context is not None)
         if has_context or request.prompt or not self._is_open:
             return None
         stored = self._keeper.records.own_context(self._keeper.state)
-        if request.is_takeover and stored and stored.is_withheld:
+        if request.takes_over_for and stored and stored.is_withheld:
             why = "An earlier record got no answer, and only its own next delivery has its context."
             raise Unfinished(why, self._given.session)
         return stored

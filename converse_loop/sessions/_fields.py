@@ -109,7 +109,7 @@ def _read_run(run: Json) -> RunState:
         citations=tuple(run["citations"]),
         late=tuple((position, read_call(_as_asked(call), call)) for position, call in run["late"]),
         would_fail_again=run.get("would_fail_again", False),
-        takeovers=run.get("takeovers", 0),
+        takeovers=tuple(run.get("takeovers", ())),
     )
 
 

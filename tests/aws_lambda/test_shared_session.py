@@ -6,7 +6,7 @@ import re
 import pytest
 
 from converse_loop import Defer, Loop, ToolContext, tool
-from converse_loop._core.opening import MAX_TAKEOVERS
+from converse_loop._core.opening import MAX_ALL_TAKEOVERS, MAX_TAKEOVERS
 from converse_loop.aws_lambda import make_handler
 from converse_loop.testing import LocalBedrock, call, error, reply
 from tests.sessions.support import Watched, texts
@@ -77,12 +77,14 @@ class Office:
         self.meanwhile.append(lambda: self.send(*names, **event))
 
 
+@pytest.mark.parametrize("reads_context", [True, False])
 @pytest.mark.parametrize("trouble", TROUBLES.values(), ids=TROUBLES)
-def test_a_record_first_finishes_the_one_that_failed_before_it(store, trouble):
-    office = Office(store, max_retry_wait=0)
+def test_a_record_first_finishes_the_one_that_failed_before_it(store, trouble, reads_context):
+    office = Office(store, reads_context=reads_context, max_retry_wait=0)
     office.troubles["A"] = list(trouble)
     assert office.send("A", "B") == ["A"]
     assert office.filed == ["A", "B"]
+    assert texts(store.messages("s"), "assistant").count("Filed.") == 2
     assert (office.send("A"), office.filed) == ([], ["A", "B"])
 
 
@@ -104,9 +106,9 @@ def test_a_queued_record_waits_for_its_holder_to_be_answered(memory, trouble):
 def test_a_record_whose_context_is_not_stored_is_left_to_its_own_delivery(memory, options):
     office = Office(memory, **options)
     office.troubles["A"] = [OUTAGE]
-    assert (office.send("A", "B"), office.filed) == (["A", "B"], [])
-    assert office.send("A", "B") == []
-    assert [(name, f"'{name}'" in str(context)) for name, context in office.filed] == [("A", True), ("B", True)]
+    assert (office.send(*"ABCD"), office.filed) == ([*"ABCD"], [])
+    assert office.send(*"ABCD") == []
+    assert [name for name, context in office.filed if f"'{name}'" in str(context)] == [*"ABCD"]
 
 
 def test_a_record_comes_again_while_the_one_before_it_cannot_be_finished(memory):
@@ -123,6 +125,52 @@ def test_a_run_that_can_never_be_finished_holds_up_its_session_only_so_often(mem
     assert office.send("A") == ["A"]
     assert [office.send("B") for _ in range(MAX_TAKEOVERS + 1)] == [*[["B"]] * MAX_TAKEOVERS, []]
     assert "B" in office.filed
+
+
+def test_records_that_each_come_only_once_give_up_on_a_run_in_the_end(memory):
+    office, names = Office(memory), [f"B{number}" for number in range(MAX_ALL_TAKEOVERS + 1)]
+    office.troubles["A"] = [OUTAGE] * 1000
+    assert office.send("A", *names) == ["A", *names[:-1]]
+    assert names[-1] in office.filed
+
+
+def test_a_record_that_got_no_answer_and_was_superseded_does_not_come_again(memory):
+    office = Office(memory)
+    office.troubles["A"] = [EMPTY] * 4
+    assert (office.send("A", "B"), office.send("A")) == (["A"], [])
+
+
+def test_a_result_that_got_no_answer_is_asked_about_again(memory):
+    office = Office(memory)
+    (job,) = office.loop.run("Scan", session="s").waiting
+    office.loop.run("Hello", session="s")
+    office.troubles["A"] = [EMPTY, EMPTY]
+    assert [office.send("A", results={job.id: "File A"}) for _ in range(3)] == [["A"], [], []]
+    assert office.filed == ["A"]
+
+
+def test_a_result_gets_a_run_of_its_own_after_another_records_limit(memory):
+    office = Office(memory, max_turns=2)
+    (job,) = office.loop.run("Scan", session="s").waiting
+    office.troubles["B"] = [call("file", name="B"), call("file", name="C")]
+    office.send("B")
+    assert office.loop.read("s").stop_reason == "max_turns"
+    assert (office.send("A", results={job.id: "File A"}), office.filed[-1]) == ([], "A")
+
+
+def test_a_record_first_finishes_a_failed_decision_on_a_persons_prompt(memory):
+    office = Office(memory, approval=True)
+    paused = office.loop.run("File A", session="s")
+    office.troubles["A"] = [OUTAGE]
+    assert office.send("A", approvals={paused.pending[0].id: True}) == ["A"]
+    assert (office.send("B"), texts(memory.messages("s"), "assistant")) == ([], ["Filed."])
+
+
+def test_prompts_that_are_heard_together_are_never_left_out_for_an_outage(memory):
+    office = Office(memory, reads_context=False, max_retry_wait=0)
+    office.send_meanwhile("B", "C")
+    office.troubles["C"] = list(TROUBLES["server error"])
+    assert (office.send("A"), office.send("A"), office.filed) == (["A"], [], ["A", "B", "C"])
 
 
 def test_a_record_that_is_refused_fails_alone(memory):
@@ -277,6 +325,30 @@ def test_a_stop_holds_back_the_queued_record_that_another_was_about_to_run(memor
     to_send.append(office.loop.stop)
     assert (office.send("C"), stops, to_heed, office.filed) == ([], [True], [], ["A"])
     assert (office.send("D"), len(office.filed)) == ([], 4)
+
+
+def test_a_duplicate_of_a_queued_record_does_not_lift_a_stop(memory):
+    office = Office(memory)
+    office.send_meanwhile("B")
+    office.meanwhile.append(lambda: office.loop.stop("s"))
+    assert (office.send("A"), office.send("B"), office.filed) == ([], [], ["A"])
+    assert (office.send("C"), office.filed) == ([], ["A", "B", "C"])
+
+
+def test_a_stop_of_an_idle_session_says_so_if_it_has_held_back_a_record(memory):
+    def acquire(*arguments):
+        acquired = memory.acquire(*arguments)
+        while to_send:
+            assert office.send(to_send.pop()) == []
+        return acquired
+
+    store, to_send = Watched(memory), []
+    store.acquire = acquire
+    office = Office(store)
+    office.send("A")
+    to_send.append("B")
+    assert (office.loop.stop("s"), office.loop.stop("s"), office.filed) == (True, False, ["A"])
+    assert (office.send("C"), office.filed) == ([], ["A", "B", "C"])
 
 
 def test_a_stop_also_holds_back_the_record_that_was_making_way(memory):

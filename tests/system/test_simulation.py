@@ -69,7 +69,7 @@ def test_the_oracles_notice_a_library_that_lacks_a_safeguard(monkeypatch, rule, 
             "shared_sessions",
             ["outages"],
             "_run.opening.Opener._make_way",
-            lambda opener, requests: None,
+            lambda opener, requests, now: None,
         ),
         (
             "acknowledged with no answer",
