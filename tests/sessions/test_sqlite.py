@@ -141,7 +141,8 @@ def test_ctrl_c_at_any_point_leaves_no_lock_no_transaction_and_no_half_write(sto
         except KeyboardInterrupt as interruption:
             interruptions.append(interruption)
         else:
-            break
+            if sys.getprofile():  # Otherwise it has raised, in a finalizer that the collector happened to run.
+                break
         finally:
             sys.setprofile(None)
         neighbour.executescript("BEGIN IMMEDIATE; ROLLBACK")
