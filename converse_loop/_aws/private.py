@@ -62,7 +62,7 @@ def wrap_serializer(client: Any, wrap: Callable[[Any], Any]) -> None:
 def raw_stream(stream: Any) -> Any:
     """The HTTP response under an `EventStream`, or None.
 
-    Reading text from it directly saves 17 ms of CPU for each 1,000 events, and only it can be shut down from
+    Reading text from it directly saves 30 ms of CPU for each 1,000 events, and only it can be shut down from
     another thread.
     """
     return getattr(stream, "_raw_stream", None)
