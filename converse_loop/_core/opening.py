@@ -5,19 +5,18 @@ from collections.abc import Sequence
 from .._messages.outcomes import NEW_MESSAGE, interrupted_reply
 from .._messages.parts import FINISHED
 from ..errors import LimitExceeded, NoSuchSession
-from . import deciding, repeats
+from . import repeats
 from .regenerating import regenerate
 from .request import Opening, Past, RunRequest, check_same_prompt
 from .rules import Rules
 from .runs import follow, redeployed
-from .state import RunState, State, with_prompt, with_run
+from .state import State, with_prompt, with_run
+from .takeovers import begins_work
 from .verdicts import open_with_verdicts
 
 _LIMITS = {limit.stop_reason for limit in LimitExceeded.__subclasses__()}
 _AT_REST = (*FINISHED, "approval", "waiting", "stopped")
 """The outcomes after which resuming has nothing to do."""
-MAX_TAKEOVERS, MAX_ALL_TAKEOVERS = 2, 100
-"""By one request, and by all. A run that can never be finished must not hold up its session for good."""
 
 
 def open_session(
@@ -30,7 +29,7 @@ def open_session(
     if not opening.goes_on:
         return opening
     state = _answering(redeployed(opening.state, rules), request)
-    if not past.same_request and _begins_work(request, opening):
+    if not past.same_request and begins_work(request, opening):
         state = state._replace(unattended=request.name if request.is_queued or request.is_redelivered else None)
     if opening.ended and opening.ended.run.outcome == "no_answer":  # A repeat can no longer ask again.
         opening = opening._replace(ended=with_run(opening.ended, outcome="superseded"))
@@ -52,47 +51,6 @@ def _meet(state: State, request: RunRequest, past: Past, rules: Rules, queued: S
     opening = open_with_verdicts(state, request, past)
     asks_again = not opening.goes_on and past.same_verdicts is state and state.run.outcome == "no_answer"
     return _resume(state, request) if asks_again else opening
-
-
-def _begins_work(request: RunRequest, opening: Opening) -> bool:
-    """Whether what the model does from here on is for this request, and no longer for the one before it."""
-    if request.prompt or request.regenerate:
-        return True
-    state = opening.state
-    if not opening.verdicts or state.pending or any(call not in state.deferred for call in state.waiting):
-        return False
-    if request.decisions or state.approved:
-        return state.unattended is None
-    is_late = opening.ended is not None and state.reply is None
-    return is_late or request.brings_context or state.unattended is None
-
-
-def can_be_finished(run: RunState) -> bool:
-    """Whether the run was interrupted, and another try may end it. What is queued waits for that."""
-    return not (run.finished or run.would_fail_again)
-
-
-def takeover(state: State, later: RunRequest) -> RunRequest | None:
-    """The request that finishes a run which a record or a queued prompt began, if it was left without an answer.
-
-    A new prompt would supersede that run, and the model would then act on both prompts with the new one's context.
-    """
-    run = state.run
-    if not (state.unattended and (can_be_finished(run) or run.outcome == "no_answer")):
-        return None
-    key, fingerprint = next(iter(run.requests.items()), (None, ""))
-    return RunRequest(key=key, fingerprint=fingerprint, now=later.now, takes_over_for=later.name)
-
-
-def must_make_way(state: State, request: RunRequest, past: Past) -> bool:
-    """Whether the latest run is another's, which this request must try to finish first.
-
-    A repeat has nothing of its own to run, so it tries however often that has failed.
-    """
-    own_run, tries = past.same_request or past.same_verdicts, state.run.takeovers
-    if state.queue or own_run is state or not deciding.are_late(state, request.results):
-        return False
-    return own_run is not None or (tries.count(request.name) < MAX_TAKEOVERS and len(tries) < MAX_ALL_TAKEOVERS)
 
 
 def _answering(state: State, request: RunRequest) -> State:

@@ -8,7 +8,7 @@ import time
 from collections.abc import Collection
 from contextlib import suppress
 
-from .._core import opening, runs, verdicts
+from .._core import opening, runs, takeovers, verdicts
 from .._core.request import RunRequest
 from .._core.state import State, with_run
 from .._messages.parts import is_prompt, log
@@ -88,7 +88,7 @@ class Mail:
         A request that was a repeat, or was refused, must ask too, since senders leave their notes to any holder.
         """
         state, now = self._keeper.records.latest, time.time()  # A stop that this does not read is later than `now`.
-        if not (self._has_held and state) or opening.can_be_finished(state.run):
+        if not (self._has_held and state) or takeovers.can_be_finished(state.run):
             return None
         notes = self._notes.read()
         self._notes.discard([note for note in notes if note.request is None and note.at <= state.run.stopped_at])
@@ -101,7 +101,7 @@ class Mail:
             if note.at > state.run.stopped_at and (request.results or not state.queue):
                 if self._is_new(request, state):
                     request = request._replace(now=max(now, note.at))
-                    takeover = opening.takeover(state, request)
+                    takeover = takeovers.takeover(state, request)
                     return takeover if takeover and not self.has_tried(takeover) else request
                 self._notes.discard([note])
         return None

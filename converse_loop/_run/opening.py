@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from .._core import bare, deciding, opening, verdicts
+from .._core import bare, deciding, opening, takeovers, verdicts
 from .._core.calls import Call, Ending
 from .._core.request import GivenResult, Opening, RunRequest, check_same_prompt, result_name
 from .._core.state import RunState, State
@@ -78,7 +78,7 @@ class Opener:
         joining = [earlier for earlier in ahead if not (earlier.own_context or request.own_context)]
         supersedes = request.regenerate or (request.prompt and not may_queue)
         if request.is_redelivered and not supersedes:
-            takeover = opening.takeover(state, request) if opening.must_make_way(state, request, past) else None
+            takeover = takeovers.takeover(state, request) if takeovers.must_make_way(state, request, past) else None
             self._make_way([takeover, *(earlier for earlier in ahead if earlier not in joining)], request.now)
         opened = opening.open_session(state, request, past, self._setup.rules, joining)
         if opened.goes_on:

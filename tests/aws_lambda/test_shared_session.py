@@ -6,7 +6,7 @@ import re
 import pytest
 
 from converse_loop import Defer, Loop, ToolContext, tool
-from converse_loop._core.opening import MAX_ALL_TAKEOVERS, MAX_TAKEOVERS
+from converse_loop._core.takeovers import MAX_ALL_TAKEOVERS, MAX_TAKEOVERS
 from converse_loop.aws_lambda import make_handler
 from converse_loop.testing import LocalBedrock, call, error, reply
 from tests.sessions.support import Watched, texts
