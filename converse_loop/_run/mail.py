@@ -157,7 +157,7 @@ def _heed_notes(keeper: Keeper) -> None:
 def _stop_at_rest(keeper: Keeper) -> bool:
     records, now = keeper.records, time.time()
     try:
-        if stopped := runs.stop(keeper.state, now) if keeper.take() else None:
+        if stopped := keeper.take() and runs.stop(keeper.state, now):
             keeper.state = stopped
             keeper.save_now(release=True)
         return bool(stopped)

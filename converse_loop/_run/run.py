@@ -203,7 +203,8 @@ class Run:
 
     def _new_runner(self, around: Surroundings, span: Span) -> Runner:
         runner = Runner(self._setup, around, self._keeper, span)
-        runner.given_turn, self._answers = self._row.first_turn if self._row else None, runner.answers
+        runner.given_turn = self._row.first_turn if self._row else None
+        self._answers = runner.answers
         return runner
 
     def _open_session(self, opener: Opener, request: RunRequest, *, is_callers: bool) -> OwnContext | None:

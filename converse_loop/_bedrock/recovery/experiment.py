@@ -117,9 +117,10 @@ class Experiment:
         One of them may make the model fail every time, which would otherwise end the conversation for good. It may
         as well be an outage, so the latest prompt and those of this run stay: somebody waits for their answers.
         """
-        plan, awaited = self.request.plan, len(self._messages) - self._question.of_this_run
-        suspects = self._unanswered_before(min(awaited, latest_prompt(self._messages)), plan.view)
-        if self.has_reply or not may_be_refusal(error) or not suspects:
+        if self.has_reply or not may_be_refusal(error):
+            return False
+        plan, run_start = self.request.plan, len(self._messages) - self._question.of_this_run
+        if not (suspects := self._unanswered_before(min(run_start, latest_prompt(self._messages)), plan.view)):
             return False
         return self._next("outage", iter([self._cut(plan, (plan.view.refusing(suspects), (UNANSWERED,)))]))
 

@@ -9,7 +9,7 @@ from ...errors import BadReply, ContextOverflow, ConverseLoopError, SetupError
 from ..request.limits import TooManyFiles
 from .advice import DAILY, advise, words_of
 
-__all__ = ["Failure", "Fault", "advise", "classify", "fault_of", "is_refusal", "may_be_refusal"]
+__all__ = ["Failure", "Fault", "advise", "classify", "fault_of", "is_refusal"]
 
 
 class Failure(Enum):
