@@ -27,7 +27,7 @@ class Office:
     """Its model files every name that it has been asked to and has not, the oldest first."""
 
     def __init__(self, store, *, approval=False, reads_context=True, prompt_from=event_in, **options):
-        self.store, self.filed, self.meanwhile = store, [], []
+        self.filed, self.meanwhile = [], []
         self.troubles = {}
         """By a name, the model's steps for the next requests in which that name is the latest."""
 
@@ -109,6 +109,13 @@ def test_a_record_whose_context_is_not_stored_is_left_to_its_own_delivery(memory
     assert (office.send(*"ABCD"), office.filed) == ([*"ABCD"], [])
     assert office.send(*"ABCD") == []
     assert [name for name, context in office.filed if f"'{name}'" in str(context)] == [*"ABCD"]
+
+
+def test_a_record_that_may_not_be_queued_supersedes_the_one_that_failed(memory):
+    office = Office(memory, reads_context=False)
+    office.troubles["A"] = [OUTAGE] * 100
+    assert (office.send("A"), office.send("B", prompt="File B", if_busy="raise")) == (["A"], [])
+    assert len(office.troubles["A"]) == 99
 
 
 def test_a_record_comes_again_while_the_one_before_it_cannot_be_finished(memory):
@@ -324,7 +331,9 @@ def test_a_stop_holds_back_the_queued_record_that_another_was_about_to_run(memor
     office.send("A")
     to_send.append(office.loop.stop)
     assert (office.send("C"), stops, to_heed, office.filed) == ([], [True], [], ["A"])
-    assert (office.send("D"), len(office.filed)) == ([], 4)
+    # A stop that is not heeded first meets B's run, which leaves B's prompt in the history for the next run.
+    filed_for_b = "B" if is_heeded_first else ("B", {"for": "C"})
+    assert (office.send("D"), office.filed) == ([], ["A", filed_for_b, "C", "D"])
 
 
 def test_a_duplicate_of_a_queued_record_does_not_lift_a_stop(memory):

@@ -303,6 +303,7 @@ def test_real_workers_with_duplicates_a_kill_and_poison(cli, send, queue, tmp_pa
         Path("hold-o001").touch()
         with pytest.raises(TimedOut):
             queue.deliver(killed_in_the_refund, [first, held])
+        assert effects() == ["o000", "o001"]
         queue.let_leases_run_out()
 
         queue.sqs.send_message(QueueUrl=queue.url, MessageBody="not a row")

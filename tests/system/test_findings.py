@@ -6,7 +6,6 @@ from contextlib import suppress
 import pytest
 
 from converse_loop import Loop, ToolContext, errors, tool
-from converse_loop.errors import UsageError
 from converse_loop.sessions import SQLiteSessions
 from converse_loop.testing import LocalBedrock, call
 from tests.sessions.support import Clock, Watched
@@ -98,6 +97,6 @@ def test_even_a_refused_request_lists_a_childs_call_that_a_kill_had_hidden(store
     watched.down_from = None
     Clock(monkeypatch).advance(3600)
     assert [info.id for info in store.list(pending=True)] == ["whole"]
-    with pytest.raises(UsageError):
+    with pytest.raises(errors.UsageError):
         loop.run(session="s", approvals={"no such call": True})
     assert {info.id for info in store.list(pending=True)} == {"s", "whole"}
